@@ -1,0 +1,20 @@
+"""A data engine for vision: weakly labelled images in, WebDataset training shards out."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that a trainer who reads a dataset does not pay for Prefect, Ray or torch.
+_PUBLIC = {
+    "open_dataset": "labelmill.storage.dataset",
+    "relabel_imagenet": "labelmill.flows.relabel",
+    "LabelmillError": "labelmill.errors",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'labelmill' has no attribute {name!r}")
+    return getattr(import_module(_PUBLIC[name]), name)

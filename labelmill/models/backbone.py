@@ -1,0 +1,51 @@
+"""Patch features of a self-supervised ViT: DINO, DINOv2 with or without registers, or DINOv3."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from labelmill.errors import LabelmillError
+from labelmill.models.device import to_batch
+
+_FAMILIES = ("vit", "dinov2", "dinov2_with_registers", "dinov3_vit")
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Backbone:
+    def __init__(self, folder: str, device: torch.device, dtype: torch.dtype) -> None:
+        from transformers import AutoConfig, AutoModel, logging
+
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        config = AutoConfig.from_pretrained(folder)
+        if config.model_type not in _FAMILIES:
+            raise LabelmillError(f"{folder} is a {config.model_type} model; a backbone must be DINO, DINOv2 or DINOv3.")
+        is_dino = config.model_type == "vit"
+        model, loading = AutoModel.from_pretrained(
+            folder, dtype=dtype, output_loading_info=True, **({"add_pooling_layer": False} if is_dino else {})
+        )
+        if loading["missing_keys"]:
+            raise LabelmillError(f"{folder} lacks weights, such as {min(loading['missing_keys'])}.")
+        self.model = model.to(device).eval()
+        self.patch_size: int = config.patch_size
+        self._options = {"interpolate_pos_encoding": True} if is_dino else {}
+        self._seen: dict[str, Tensor] = {}
+        for feature, suffix in (("keys", ".k_proj"), ("values", ".v_proj")):
+            last = [module for name, module in model.named_modules() if name.endswith(suffix)][-1]
+            last.register_forward_hook(partial(self._keep, feature))
+
+    def _keep(self, feature: str, module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        self._seen[feature] = output
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[np.ndarray]) -> dict[str, Tensor]:
+        """From square uint8 images, the last block's "keys" and "values" and the final "tokens": [B, H, W, D] each."""
+        pixels = to_batch(images, _IMAGENET_MEAN, _IMAGENET_STD, next(self.model.parameters()))
+        self._seen = features = {}
+        features["tokens"] = self.model(pixels, **self._options).last_hidden_state
+        side = pixels.shape[-1] // self.patch_size
+        # The class and register tokens come first.
+        return {name: tokens[:, -side * side :].unflatten(1, (side, side)) for name, tokens in features.items()}
