@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that a trainer who reads a dataset does not pay for Prefect, Ray or torch.
 _PUBLIC = {
     "open_dataset": "labelmill.storage.dataset",
-    "relabel_imagenet": "labelmill.flows.relabel",
+    "relabel_imagenet": "labelmill.flows.launch",
     "LabelmillError": "labelmill.errors",
 }
 __all__ = list(_PUBLIC)

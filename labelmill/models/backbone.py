@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from labelmill.errors import LabelmillError
 from labelmill.models.device import to_batch
 
-_FAMILIES = ("vit", "dinov2", "dinov2_with_registers", "dinov3_vit")
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -21,8 +20,6 @@ class Backbone:
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         config = AutoConfig.from_pretrained(folder)
-        if config.model_type not in _FAMILIES:
-            raise LabelmillError(f"{folder} is a {config.model_type} model; a backbone must be DINO, DINOv2 or DINOv3.")
         is_dino = config.model_type == "vit"
         model, loading = AutoModel.from_pretrained(
             folder, dtype=dtype, output_loading_info=True, **({"add_pooling_layer": False} if is_dino else {})

@@ -1,0 +1,14 @@
+"""Every flow, by name. The command line and `labelmill serve` are built from this table."""
+
+from typing import NamedTuple
+
+from labelmill.settings.base import FlowSettings
+from labelmill.settings.relabel import RelabelSettings
+
+
+class FlowEntry(NamedTuple):
+    settings: type[FlowSettings]
+    module: str  # it has `flow`, for Prefect, and `models`, which lists the models that some settings need
+
+
+FLOWS = {"relabel-imagenet": FlowEntry(RelabelSettings, "labelmill.flows.relabel")}

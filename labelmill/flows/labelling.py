@@ -1,0 +1,112 @@
+"""Make a Prefect flow of an engine's steps: its typed parameters, its logs, its progress and its artifacts."""
+
+import inspect
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import prefect
+from prefect.cache_policies import NO_CACHE
+
+from labelmill.errors import LabelmillError
+from labelmill.flows.artifacts import progress, publish_summary
+from labelmill.settings.base import FlowSettings
+from labelmill.tasks.cluster import Cluster
+from labelmill.tasks.run import Run
+from labelmill.tasks.stage import Stage
+from labelmill.tasks.staging import Results, run_stage
+from labelmill.tasks.summary import Summary
+
+P = ParamSpec("P")
+T = TypeVar("T")
+S = TypeVar("S", bound=FlowSettings)
+
+
+class Launch(NamedTuple):
+    """What the command line or a Python call has set up before the flow starts."""
+
+    cluster: Cluster
+    started: float
+
+
+LAUNCH: ContextVar[Launch | None] = ContextVar("launch", default=None)
+_LAST_STEP: ContextVar[Any] = ContextVar("last_step", default=None)
+
+
+def step(title: str, function: Callable[P, T]) -> Callable[P, T]:
+    """`function` as a Prefect task: one box in the run's graph, with an arrow from the step before it."""
+
+    def run_step(*arguments: P.args, **options: P.kwargs) -> T:
+        results: list[T] = []  # kept out of Prefect, which would search and copy the arguments and the result
+
+        def work() -> None:
+            results.append(function(*arguments, **options))
+
+        task = prefect.task(work, name=title, task_run_name=title, cache_policy=NO_CACHE, persist_result=False)
+        state = task(wait_for=_LAST_STEP.get(), return_state=True)
+        state.result()
+        _LAST_STEP.set([state])
+        return results[0]
+
+    return run_step
+
+
+def stage_step(run: Run, stage: Stage, *upstream: Results | None) -> Results:
+    return step(stage.title, run_stage)(run, stage, *upstream)
+
+
+def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]], Summary]], prefect.Flow]:
+    def decorate(steps: Callable[[Run[S]], Summary]) -> prefect.Flow:
+        def run_flow(*arguments: Any, **values: Any) -> Summary:
+            given = signature.bind(*arguments, **values).arguments
+            settings = declared.parse(given)
+            with ExitStack() as cleanup:
+                launch = LAUNCH.get() or Launch(Cluster(settings.run.address, cleanup), time.time())
+                _forward_logs(cleanup)
+                _LAST_STEP.set(None)
+                summary = steps(Run(name, settings, launch.cluster, progress, cleanup, launch.started))
+            publish_summary(summary)
+            return summary
+
+        # Prefect builds its form from the signature and the docstring.
+        fields = declared.model_fields
+        signature = inspect.Signature([_parameter(key, field) for key, field in fields.items()])
+        run_flow.__signature__ = signature  # type: ignore[attr-defined]
+        run_flow.__annotations__ = {key: parameter.annotation for key, parameter in signature.parameters.items()}
+        run_flow.__doc__ = "Args:\n" + "".join(f"    {key}: {field.description}\n" for key, field in fields.items())
+        run_flow.__module__, run_flow.__name__, run_flow.__qualname__ = steps.__module__, steps.__name__, steps.__name__
+        flow = prefect.flow(name=name, description=declared.__doc__, validate_parameters=False, persist_result=False)
+        return flow(run_flow)
+
+    return decorate
+
+
+def _parameter(name: str, field: Any) -> inspect.Parameter:
+    default = inspect.Parameter.empty if field.is_required() else field.default
+    return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=field.annotation)
+
+
+def _forward_logs(cleanup: ExitStack) -> None:
+    """Send labelmill's log to the run's log, where an expected failure shows its message and no traceback."""
+    run_log, log = prefect.get_run_logger(), logging.getLogger("labelmill")
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            run_log.log(record.levelno, "%s", record.getMessage())
+
+    handler = Forward()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    log.propagate = False
+    cleanup.callback(log.removeHandler, handler)
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_without_expected_tracebacks)
+
+
+def _without_expected_tracebacks(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], LabelmillError):
+        record.exc_info = None
+    return True

@@ -1,0 +1,130 @@
+"""Run a flow from the command line or from Python, on the user's Prefect server or on an embedded one."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
+
+from labelmill.errors import LabelmillError
+from labelmill.flows import server
+from labelmill.settings import FLOWS, FlowEntry
+
+if TYPE_CHECKING:
+    from labelmill.tasks.summary import Summary
+
+
+def launch(entry: FlowEntry, values: dict[str, Any]) -> "Summary":
+    started = time.time()
+    settings = entry.settings.parse(values)
+    with ExitStack() as cleanup:
+        cleanup.enter_context(patch.dict(os.environ, server.NO_TELEMETRY))
+        cleanup.enter_context(console_log())
+        # It boots while this process does its imports and starts Ray.
+        embedded = None if os.environ.get("PREFECT_API_URL") else cleanup.enter_context(_embedded_server())
+
+        from labelmill.storage import files
+        from labelmill.storage.output import check_output
+        from labelmill.storage.sources import check_source
+
+        check_source(files.absolute(settings.source))
+        check_output(files.absolute(settings.output))
+        module = import_module(entry.module)
+
+        from prefect.context import FlowRunContext
+        from prefect.settings import get_current_settings, temporary_settings
+
+        from labelmill.flows.labelling import LAUNCH, Launch
+        from labelmill.tasks.cluster import Cluster
+
+        cluster = Cluster(settings.run.address, cleanup)
+        if files.describe(f"{files.absolute(settings.output)}/index.json") is None:
+            cluster.connect()
+        if embedded and not get_current_settings().api.url and not FlowRunContext.get():
+            embedded[0].wait_until_ready()
+            cleanup.enter_context(temporary_settings(embedded[1]))
+            cleanup.callback(_flush_prefect)
+        else:
+            check_server()
+        cleanup.enter_context(_quiet_prefect())
+        cleanup.callback(LAUNCH.reset, LAUNCH.set(Launch(cluster, started)))
+        return module.flow(**settings.given())
+
+
+def relabel_imagenet(source: str | os.PathLike[str], output: str | os.PathLike[str], **settings: Any) -> "Summary":
+    """Run relabel-imagenet. Takes `preset`, `limit`, and each section of settings as a dictionary."""
+    return launch(FLOWS["relabel-imagenet"], {"source": source, "output": output, **settings})
+
+
+@contextmanager
+def _embedded_server() -> Iterator[tuple[server.Server, dict[Any, Any]]]:
+    """A private server with a database of its own. Also yields the client's settings for it."""
+    password = f"labelmill:{secrets.token_hex(16)}"
+    with tempfile.TemporaryDirectory(prefix="labelmill-") as home:
+        environment = {
+            "PREFECT_HOME": home,
+            "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home}/prefect.db",
+            "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+            "PREFECT_SERVER_API_AUTH_STRING": password,
+            "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
+        }
+        with server.started("127.0.0.1", 0, environment, throwaway=True) as embedded:
+            client = {"api.url": f"{embedded.url}/api", "api.auth_string": password, "logging.to_api.enabled": False}
+            yield embedded, client
+
+
+def check_server() -> None:
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            address = client.api_url.copy_with(userinfo=b"")
+            raise LabelmillError(f"Cannot reach Prefect at {address} ({error}). Start it, or unset PREFECT_API_URL.")
+
+
+def _flush_prefect() -> None:
+    from prefect.events.worker import EventsWorker
+
+    EventsWorker.drain_all(timeout=5)
+
+
+@contextmanager
+def console_log() -> Iterator[None]:
+    from tqdm import tqdm
+
+    class AboveProgressBars(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            tqdm.write(record.getMessage(), sys.stderr)
+
+    log, handler = logging.getLogger("labelmill"), AboveProgressBars()
+    with patch.object(log, "propagate", False):
+        log.setLevel(logging.INFO)
+        log.addHandler(handler)
+        try:
+            yield
+        finally:
+            log.removeHandler(handler)
+
+
+@contextmanager
+def _quiet_prefect() -> Iterator[None]:
+    """The caller gets progress bars, and any error as an exception. Prefect's own account goes to its server alone."""
+
+    def not_ours(record: logging.LogRecord) -> bool:
+        return not record.name.startswith(("prefect.flow_runs", "prefect.task_runs"))
+
+    consoles = [handler for name in ("", "prefect") for handler in logging.getLogger(name).handlers]
+    for handler in consoles:
+        handler.addFilter(not_ours)
+    try:
+        yield
+    finally:
+        for handler in consoles:
+            handler.removeFilter(not_ours)

@@ -1,0 +1,50 @@
+"""Zero-shot evidence for each class on each mask, from one pass of an image-text model."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+import torch
+from torch import Tensor
+
+from labelmill.models.evidence import log_odds
+from labelmill.models.pooling import cell_weights, with_whole_image
+from labelmill.models.scorer import Scorer
+
+_PROMPT = "a photo with a {} in it."
+_SAME_MEANING = 0.97
+_WINDOWS_PER_SIDE, _WINDOW_SIDE = 4, 5 / 14
+_TOUCHING = 0.25
+
+
+class RegionScorer:
+    def __init__(self, scorer: Scorer, classes: Sequence[str]) -> None:
+        self._scorer, self._classes = scorer, len(classes)
+        # Without rivals such as "grass" and "wall", a mask of the background would have to be one of the classes.
+        words = files("labelmill.models").joinpath("backgrounds.txt").read_text().splitlines()
+        named, rivals = (scorer.embed_vocabulary([_PROMPT.format(name) for name in names]) for names in (classes, words))
+        self._texts = torch.cat([named, rivals[(rivals @ named.T).amax(1) < _SAME_MEANING]]) * scorer.scale
+
+    def __call__(self, tokens: Tensor, coverages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each class's logit on the whole image [C], and its log-odds on each mask and each mask's best part [R, C].
+
+        A mask often joins several objects, such as a rider and a bicycle. Its parts are the windows that touch it.
+        """
+        side = int(len(tokens) ** 0.5)
+        masks = cell_weights(with_whole_image(coverages.to(tokens.device)), side, side)
+        windows = _windows(side).to(tokens.device)
+        embedded = self._scorer.embed_regions(tokens, torch.cat([masks, windows]))
+        logits = embedded @ self._texts.T
+        odds = log_odds(logits.log_softmax(1))[:, : self._classes]
+        on_masks, on_windows = odds[1 : len(masks)], odds[len(masks) :]
+        smaller = torch.minimum(masks[1:].sum(1, keepdim=True), windows.sum(1))
+        touching = masks[1:] @ windows.T >= _TOUCHING * smaller
+        on_parts = torch.where(touching[..., None], on_windows, -torch.inf).amax(1)
+        return logits[0, : self._classes], on_masks, torch.maximum(on_masks, on_parts)
+
+
+def _windows(side: int) -> Tensor:
+    """Overlapping squares that cover a grid: float [windows, side * side]."""
+    length = max(1, round(side * _WINDOW_SIDE))
+    offsets = torch.arange(side) - torch.linspace(0, side - length, _WINDOWS_PER_SIDE).round()[:, None]
+    bands = ((offsets >= 0) & (offsets < length)).float()
+    return torch.einsum("ay,bx->abyx", bands, bands).reshape(-1, side * side)

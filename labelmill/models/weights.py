@@ -1,0 +1,79 @@
+"""Find a model's files, on the Hugging Face Hub or in a folder, and pin their revision."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from labelmill.errors import LabelmillError
+
+_CONFIGS = ("open_clip_config.json", "config.json")
+_WEIGHTS = ("*.safetensors", "*pytorch_model*.bin")  # the second are only ever loaded with weights_only
+
+
+@dataclass(frozen=True)
+class Weights:
+    name: str  # a hub id, or an absolute folder
+    revision: str  # the hub's commit, or a checksum of the folder
+
+    def folder(self) -> Path:
+        """On a node that lacks the files, this downloads them."""
+        return _locate(self.name, self.revision)
+
+    def config(self) -> dict[str, Any]:
+        folder = self.folder()
+        return json.loads(next(folder / name for name in _CONFIGS if (folder / name).exists()).read_text("utf-8"))
+
+
+def machine_cache() -> Path:
+    """For small things that are slow to make and safe to delete."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "labelmill")
+
+
+def fetch_weights(model: str) -> Weights:
+    """`model` is a folder, a hub id, or `id@revision`. A downloaded model is used as it is, without the network."""
+    if Path(model).expanduser().exists() or model.startswith(("/", ".", "~")):
+        folder = _locate(str(Path(model).expanduser().absolute()), None)
+        digest = hashlib.sha256()
+        for path in sorted(path for pattern in ("*.json", *_WEIGHTS) for path in folder.glob(pattern)):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return Weights(str(folder), f"sha256:{digest.hexdigest()}")
+    name, _, revision = model.partition("@")
+    return Weights(name, _locate(name, revision or None).name)
+
+
+def _locate(name: str, revision: str | None) -> Path:
+    folder = Path(name) if Path(name).is_absolute() else _download(name, revision)
+    if not _is_whole(folder):
+        raise LabelmillError(f"Cannot get the model {name}: there is no config.json with weights beside it.")
+    return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _CONFIGS) and any(any(folder.glob(kind)) for kind in _WEIGHTS)
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    def snapshot(weights: str, local: bool) -> Path:
+        patterns = ["*.json", "*.txt", "*.model", weights]
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, local_files_only=local))
+
+    for weights in _WEIGHTS:
+        with suppress(OSError, ValueError):
+            if _is_whole(folder := snapshot(weights, local=True)):
+                return folder
+    try:
+        folder = snapshot(_WEIGHTS[0], local=False)
+        return folder if _is_whole(folder) else snapshot(_WEIGHTS[1], local=False)
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        cause = " ".join(str(error).strip().splitlines()[:1])
+        raise LabelmillError(
+            f"Cannot get the model {name}: {cause} Check the name; for a gated model, accept its terms on "
+            "huggingface.co and set HF_TOKEN; without a network, name a folder or run `labelmill fetch` beforehand."
+        ) from None

@@ -1,0 +1,37 @@
+"""Describe settings from their declarations, for `--help` and for docs/settings.md."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+
+from pydantic_core import to_jsonable_python
+
+from labelmill.settings.base import FlowSettings
+
+
+def settings_help(settings: type[FlowSettings]) -> str:
+    lines = ["settings, with the cpu preset's values:"]
+    for name, default, description in _described(settings):
+        lines += [f"  {name}={default}", *textwrap.wrap(description, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)]
+    return "\n".join(lines)
+
+
+def settings_table(settings: type[FlowSettings], without: type[FlowSettings] | None = None) -> str:
+    lines = ["| Setting | Default | Meaning |", "|---|---|---|"]
+    for name, default, description in _described(settings):
+        section, key = name.split(".")
+        for preset, sections in settings.presets.items():
+            if key in sections.get(section, {}):
+                description += f" Preset `{preset}`: `{_text(sections[section][key])}`."
+        if not without or name not in without.names():
+            lines.append(f"| `{name}` | `{default}` | {description} |")
+    return "\n".join(lines)
+
+
+def _described(settings: type[FlowSettings]) -> Iterator[tuple[str, str, str]]:
+    return ((name, _text(field.default), field.description) for name, field in settings.names().items())
+
+
+def _text(value: object) -> str:
+    plain = to_jsonable_python(value, exclude_none=True)
+    return plain if isinstance(plain, str) else "none" if plain is None else json.dumps(plain)

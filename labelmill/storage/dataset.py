@@ -1,0 +1,92 @@
+"""Read a published dataset."""
+
+import io
+import json
+import operator
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.storage.index import index_url, read_index
+from labelmill.storage.samples import Record
+
+_PLACES = ["image_offset", "image_size", "record_offset", "record_size"]
+
+
+class Dataset:
+    """The version that was current when it was opened: later runs do not disturb it."""
+
+    def __init__(self, location: str) -> None:
+        self.index = read_index(location)
+        self.folder = files.parent(index_url(location))
+        self.classes: list[str] = self.index["classes"]
+        self._starts = [0, *accumulate(part["nsamples"] for part in self.index["annotations"])]
+        self._places: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, position: int) -> tuple[Image.Image, Record]:
+        position = range(len(self))[operator.index(position)]
+        shard = bisect_right(self._starts, position) - 1
+        place = self.places(shard)[position - self._starts[shard]].tolist()
+        return self._sample(shard, files.read(self.tar_url(shard), place[0], place[2] + place[3]), place)
+
+    def __iter__(self) -> Iterator[tuple[Image.Image, Record]]:
+        for shard in range(len(self._starts) - 1):
+            places = self.places(shard).tolist()
+            with files.open_file(self.tar_url(shard)) as tar:
+                for place in places:
+                    tar.seek(place[0])
+                    yield self._sample(shard, tar.read(place[2] + place[3] - place[0]), place)
+
+    def annotations(self, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
+        """The rows of the annotation tables, in the samples' order. Reads no image."""
+        for part in self.index["annotations"]:
+            yield from self._table(part, columns).to_pylist()
+
+    def tar_url(self, shard: int) -> str:
+        if not self.index["shardlist"]:
+            raise LabelmillError(f"{self.folder} has annotations but no images: run again without write.tars=false.")
+        return f"{self.folder}/{self.index['shardlist'][shard]['url']}"
+
+    def places(self, shard: int) -> np.ndarray:
+        """Per sample of a tar: where its image starts, its size, and the same for its record."""
+        if shard not in self._places:
+            tar = files.describe(self.tar_url(shard))
+            if tar is None or tar.size != self.index["shardlist"][shard]["filesize"]:
+                raise self._damaged(self.tar_url(shard))
+            table = self._table(self.index["annotations"][shard], _PLACES)
+            self._places[shard] = np.stack([table[name].to_numpy() for name in _PLACES], axis=1)
+        return self._places[shard]
+
+    def _table(self, part: dict[str, Any], columns: Sequence[str] | None) -> Any:
+        url = f"{self.folder}/{part['url']}"
+        try:
+            return files.read_table(url, columns and list(columns) or None)
+        except (OSError, ValueError) as error:
+            raise self._damaged(url) from error
+
+    def _sample(self, shard: int, data: bytes, place: list[int]) -> tuple[Image.Image, Record]:
+        image_offset, image_size, record_offset, _ = place
+        try:
+            image = Image.open(io.BytesIO(data[:image_size]), formats=("JPEG",))
+            image.load()
+            return image if image.mode == "RGB" else image.convert("RGB"), json.loads(data[record_offset - image_offset :])
+        except (OSError, ValueError) as error:
+            raise self._damaged(self.tar_url(shard)) from error
+
+    def _damaged(self, url: str) -> LabelmillError:
+        return LabelmillError(f"{url} is missing or damaged. Run `labelmill verify {self.folder}`.")
+
+
+def open_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """A dataset as a sequence of (PIL image, record). `path` is its folder, or an `index-vN.json` in it."""
+    return Dataset(files.absolute(path))

@@ -1,0 +1,68 @@
+"""Image bytes to the upright RGB picture that a person sees, and to the JPEG that a shard stores."""
+
+import io
+import warnings
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from labelmill.errors import BadSample
+
+MAX_PIXELS = 120_000_000
+_MAX_JPEG_SIDE = 65_500
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM")
+# Includes formats that are not read, so that such a file is a reject with a reason rather than unseen.
+EXTENSIONS = frozenset("jpg jpeg jpe jfif png webp gif tif tiff bmp avif jp2 ppm pgm pbm heic heif jxl".split())  # noqa: SIM905
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def is_image_name(name: str) -> bool:
+    return "." in name and name.rpartition(".")[2].lower() in EXTENSIONS
+
+
+def decode(data: bytes) -> Image.Image:
+    if not data:
+        raise BadSample("unreadable image: the file is empty")
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS or max(image.size) > _MAX_JPEG_SIDE:
+            raise Image.DecompressionBombError
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return _as_seen(image)
+    except UnidentifiedImageError:
+        raise BadSample("unreadable image: not in a known image format") from None
+    except Image.DecompressionBombError:
+        raise BadSample(f"image too large: over {MAX_PIXELS:,} pixels, or {_MAX_JPEG_SIDE:,} on one side") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
+        raise BadSample(f"unreadable image: {error}") from None
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return image
+    if image.mode[0] in "IF":  # convert() would clip these at 255
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        white = 65535 if image.mode[0] == "I" else 1
+        image = Image.fromarray((values * (255 / max(white, values.max()))).clip(0).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def stored_jpeg(data: bytes) -> bytes:
+    """The source's own bytes if every reader sees the labelled picture in them; otherwise that picture."""
+    if data.startswith(b"\xff\xd8"):
+        header = Image.open(io.BytesIO(data))
+        if header.mode in ("RGB", "L") and header.getexif().get(ExifTags.Base.Orientation, 1) not in range(2, 9):
+            return data
+    return encode_jpeg(decode(data), quality=95, subsampling=0)
+
+
+def encode_jpeg(image: Image.Image, **options: int) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", **options)
+    return buffer.getvalue()

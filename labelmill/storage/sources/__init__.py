@@ -1,0 +1,66 @@
+"""Tell what kind of source a location is, and list its samples without reading an image."""
+
+import json
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.storage.samples import MAX_FILE_BYTES, Sample, from_table, to_table
+from labelmill.storage.sources import folders, tables
+from labelmill.storage.sources.options import ReadOptions
+
+
+def check_source(source: str) -> files.Entry:
+    entry = files.describe(source)
+    if entry is None:
+        raise LabelmillError(f"The source {source} does not exist.")
+    return entry
+
+
+def list_source(source: str, options: ReadOptions) -> pa.Table:
+    """One row of SAMPLE_SCHEMA per distinct id."""
+    samples = map(_screened, _samples(source, options))
+    chunks = [to_table(chunk) for chunk in files.chunked(samples, 20_000)]
+    if not chunks:
+        raise LabelmillError(f"The source {source} holds no images.")
+    return _merge_repeats(pa.concat_tables(chunks))
+
+
+def _samples(source: str, options: ReadOptions) -> Iterator[Sample]:
+    if check_source(source).is_folder:
+        return folders.read_folder(source, options)
+    if tables.is_table(source):
+        return tables.read_table(source, options)
+    raise LabelmillError(f"The source {source} is neither a folder nor a table ({', '.join(tables.SUFFIXES)}).")
+
+
+def _screened(sample: Sample) -> Sample:
+    if not sample.url.isascii() and sample.url.encode(errors="replace").decode() != sample.url:
+        return Sample(sample.id.encode(errors="backslashreplace").decode(), problem="the file name is not valid UTF-8")
+    if sample.problem is None and sample.size < 0:
+        return sample._replace(problem="the file does not exist")
+    if sample.problem is None and sample.size > MAX_FILE_BYTES:
+        return sample._replace(problem=f"the file is larger than {MAX_FILE_BYTES >> 20} MB")
+    return sample
+
+
+def _merge_repeats(table: pa.Table) -> pa.Table:
+    """Rows that name one image become one sample with all their captions. Their labels must agree."""
+    counts = pc.value_counts(table["id"])
+    if len(counts) == len(table):
+        return table
+    repeated = pc.is_in(table["id"], counts.field("values").filter(pc.greater(counts.field("counts"), 1)))
+    groups: dict[str, list[Sample]] = {}
+    for sample in from_table(table.filter(repeated)):
+        groups.setdefault(sample.id, []).append(sample)
+    merged = []
+    for rows in groups.values():
+        labels = sorted({row.label for row in rows if row.label is not None})
+        captions = list(dict.fromkeys(caption for row in rows for caption in row.captions or ()))
+        sample = rows[0]._replace(label=labels[0] if labels else None, captions=captions or None)
+        conflict = f"listed with several labels: {json.dumps(labels, ensure_ascii=False)}"
+        merged.append(sample._replace(problem=conflict) if len(labels) > 1 else sample)
+    return pa.concat_tables([table.filter(pc.invert(repeated)), to_table(merged)])

@@ -1,0 +1,151 @@
+"""A CSV, TSV, JSON Lines or Parquet table with one row per image."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.storage.samples import Sample
+from labelmill.storage.sources.options import ReadOptions
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+_HEADER_SEARCH_LINES = 30
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
+
+Rows = Iterator[tuple[int, dict[str, Any]]]
+
+
+def is_table(url: str) -> bool:
+    return url.lower().endswith(SUFFIXES)
+
+
+def read_table(url: str, options: ReadOptions) -> Iterator[Sample]:
+    wanted = {role: _plain(getattr(options, f"{role}_column") or role) for role in ("path", "label", "caption")}
+    required = ["path", *(role for role in ("label", "caption") if options.needs == role)]
+    root = files.absolute(options.images) if options.images else files.parent(url)
+    locate = file_locator(root)
+    seen: dict[str, None] = {}
+    for line, row in _rows(url, options.encoding, wanted["path"]):
+        seen.update(dict.fromkeys(row))
+        names = {_plain(name): name for name in row}
+        path, label, caption = (row.pop(names[name], None) if name in names else None for name in wanted.values())
+        if isinstance(label, list | dict):
+            raise LabelmillError(f"{url}, row {line}: the label {label!r} is not one name.")
+        captions = [text for text in map(_text, caption if isinstance(caption, list) else [caption]) if text]
+        sample = locate(name) if (name := _text(path)) else Sample(f"row {line}", problem="the row has no path")
+        yield sample._replace(label=_text(label), captions=captions or None, metadata=metadata_text(row))
+    for role in required:
+        if seen and wanted[role] not in map(_plain, seen):
+            raise _no_column(url, role, wanted[role], seen)
+
+
+def file_locator(root: str) -> Callable[[str], Sample]:
+    """Finds the files that a table names. On an object store, it lists each folder once instead of asking per file."""
+
+    @cache
+    def listing(folder: str) -> dict[str, files.Entry]:
+        return {entry.url: entry for entry in files.list_folder(folder)}
+
+    def locate(name: str) -> Sample:
+        path = name.replace("\\", "/")
+        url = files.join(root, path)
+        if url.startswith(("http://", "https://", "ftp://")):
+            address = path.partition("?")[0].rpartition("@")[2]  # without any password or signature
+            return Sample(address, problem="a web address: download the images first")
+        entry = listing(files.parent(url)).get(url) if files.is_remote(url) else files.describe(url)
+        return Sample(path, url, entry.size, entry.stamp) if entry and not entry.is_folder else Sample(path, url, -1)
+
+    return locate
+
+
+def metadata_text(fields: dict[str, Any]) -> str | None:
+    """As strict JSON, which has no NaN. Binary fields are left out."""
+    kept = {name: value for name, value in fields.items() if not isinstance(value, bytes)}
+    return json.dumps(json.loads(json.dumps(kept, default=str), parse_constant=lambda _: None)) if kept else None
+
+
+def _rows(url: str, encoding: str, path_column: str) -> Rows:
+    try:
+        with files.open_file(url) as file:
+            if url.lower().endswith(".parquet"):
+                batches = pq.ParquetFile(file).iter_batches(4096)
+                yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
+            else:
+                text = io.TextIOWrapper(file, encoding, newline="")
+                is_csv = url.lower().endswith((".csv", ".tsv"))
+                yield from _csv_rows(url, text, path_column) if is_csv else _json_rows(url, text)
+    except UnicodeError:
+        raise LabelmillError(
+            f"{url} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
+            "such as read.encoding=cp1252 or read.encoding=utf-16."
+        ) from None
+    except (pa.ArrowException, OSError) as error:
+        raise LabelmillError(f"Cannot read {url}: {error}") from None
+
+
+def _json_rows(url: str, text: Iterable[str]) -> Rows:
+    for line, content in enumerate(text, 1):
+        if content.strip():
+            try:
+                row = json.loads(content)
+            except ValueError as error:
+                raise LabelmillError(f"{url}, line {line}: not JSON ({error}).") from None
+            if not isinstance(row, dict):
+                raise LabelmillError(f"{url}, line {line}: each line must be one JSON object.")
+            yield line, row
+
+
+def _csv_rows(url: str, text: io.TextIOWrapper, path_column: str) -> Rows:
+    skipped, delimiter, header = _find_header(url, text, path_column)
+    named = [name for name in map(_plain, header) if name]
+    if len(set(named)) < len(named):
+        raise LabelmillError(f"{url} has two columns named {max(named, key=named.count)!r}.")
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise csv.Error(f"more cells than columns; quote text that holds {delimiter!r}")
+            if any(cell.strip() for cell in cells) and cells != header:
+                padded = cells + [""] * len(header)
+                yield line, {name.strip(): cell for name, cell in zip(header, padded) if name.strip()}
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:  # strict, because a quote left open would swallow the rows after it
+        raise LabelmillError(f"{url}, line {line}: badly quoted ({error}).") from None
+
+
+def _find_header(url: str, text: Iterable[str], path_column: str) -> tuple[int, str, list[str]]:
+    """The header is the first line that some delimiter splits into cells with the path column among them."""
+    widest: list[str] = []
+    for line, content in enumerate(islice(text, _HEADER_SEARCH_LINES), 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([content], delimiter=delimiter, skipinitialspace=True), [])
+            if path_column in map(_plain, cells):
+                return line, delimiter, cells
+            widest = max(widest, cells, key=len)
+    raise _no_column(url, "path", path_column, widest)
+
+
+def _no_column(url: str, role: str, name: str, found: Iterable[str]) -> LabelmillError:
+    columns = ", ".join(repr(column[:40]) for column in found) or "none"
+    return LabelmillError(f"{url} has no column {name!r}. Its columns: {columns}. Name one with read.{role}_column.")
+
+
+@cache
+def _plain(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _text(value: object) -> str | None:
+    if value is None or value != value:
+        return None
+    whole = isinstance(value, float) and value.is_integer()  # pandas stores 3 as 3.0 beside a missing value
+    return (f"{value:.0f}" if whole else str(value)).strip() or None

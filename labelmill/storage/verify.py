@@ -1,0 +1,81 @@
+"""Check a dataset's files against its index."""
+
+import hashlib
+import json
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.storage.dataset import Dataset
+from labelmill.storage.index import Index
+
+_THREADS = 4
+
+
+def verify(dataset: Dataset) -> list[str]:
+    """Read every byte, and describe each fault."""
+    folder, index = dataset.folder, dataset.index
+    listed = [*index["shardlist"], *index["annotations"], *filter(None, [index["rejected"]])]
+    faults = [fault for fault in files.ahead(lambda file: _fault(folder, file), listed, _THREADS) if fault]
+    if faults:
+        with suppress(OSError, LabelmillError):  # so that the next run reads every file too, and mends these
+            files.remove(_checked_url(folder))
+        return faults
+    tables = [file for file in listed if file["url"].endswith(".parquet")]
+    ids = pa.concat_tables(files.read_table(f"{folder}/{table['url']}", ["id"]) for table in tables)["id"]
+    distinct, expected = pc.count_distinct(ids).as_py(), sum(table["nsamples"] for table in tables)
+    return [] if distinct == len(ids) == expected else [f"{len(ids)} rows with {distinct} ids, for {expected} samples"]
+
+
+def damaged_files(folder: str, index: Index) -> set[str]:
+    """The index's damaged tars and annotations. A file that has not been touched since its last check is not read."""
+    checked = {}
+    with suppress(FileNotFoundError, ValueError):
+        checked = json.loads(files.read(_checked_url(folder)))
+    stamps = _stamps(folder, index)
+    unsure = [
+        file
+        for file in (*index["shardlist"], *index["annotations"])
+        if stamps.get(file["url"], "missing") != checked.get(file["url"])
+    ]
+    faults = files.ahead(lambda file: _fault(folder, file), unsure, _THREADS)
+    return {file["url"] for file, fault in zip(unsure, faults) if fault}
+
+
+def note_checked(folder: str, index: Index) -> None:
+    files.write(_checked_url(folder), json.dumps(_stamps(folder, index)).encode())
+
+
+def _checked_url(folder: str) -> str:
+    return f"{folder}/plan/checked.json"
+
+
+def _stamps(folder: str, index: Index) -> dict[str, str]:
+    return {
+        entry.url.removeprefix(f"{folder}/"): f"{entry.size}-{entry.stamp}"
+        for kind in ("shards", "annotations")
+        for entry in files.list_folder(f"{folder}/{kind}/{index['version']}")
+    }
+
+
+def _fault(folder: str, file: dict[str, Any]) -> str | None:
+    url = f"{folder}/{file['url']}"
+    entry = files.describe(url)
+    if entry is None:
+        return f"{file['url']} is missing"
+    if entry.size != file["filesize"]:
+        change = "truncated" if entry.size < file["filesize"] else "altered"
+        return f"{file['url']} is {change}: {entry.size} bytes instead of {file['filesize']}"
+
+    def checksum(_: object) -> str:
+        digest = hashlib.sha256()
+        with files.open_file(url) as stream:
+            while block := stream.read(1 << 22):
+                digest.update(block)
+        return digest.hexdigest()
+
+    return f"{file['url']} is altered: its checksum differs" if files.patiently(url, checksum) != file["sha256"] else None

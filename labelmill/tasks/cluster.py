@@ -1,0 +1,82 @@
+"""Join a Ray cluster, or start one on this machine, and work out how many actors it should hold."""
+
+import logging
+import os
+import secrets
+from contextlib import ExitStack
+from typing import NamedTuple
+from unittest.mock import patch
+
+from labelmill.errors import LabelmillError
+
+_GB_PER_CPU_ACTOR = 3
+
+
+class Layout(NamedTuple):
+    actors: int
+    cpus: float  # per actor
+    gpus: float
+
+
+class Cluster:
+    """Connects on first use, so a run that finds everything cached needs no Ray."""
+
+    def __init__(self, address: str | None, cleanup: ExitStack) -> None:
+        self._address = address or os.environ.get("RAY_ADDRESS")
+        self._cleanup = cleanup
+        self._connected = False
+
+    def connect(self) -> None:
+        if self._connected:
+            return
+        environment = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+        if not self._address:
+            # Whoever reaches Ray can run code. The first makes it listen on loopback, and is read on import.
+            environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
+        self._cleanup.enter_context(patch.dict(os.environ, environment))
+        import ray
+
+        if not ray.is_initialized():
+            quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+            self._cleanup.callback(ray.shutdown)
+            if self._address:
+                try:
+                    ray.init(self._address, **quiet)
+                except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+                    raise LabelmillError(f"Cannot join the Ray cluster at {self._address}: {error}") from None
+            else:
+                ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray first
+                ray.init("local", include_dashboard=False, object_store_memory=100 << 20, **quiet)
+        self._connected = True
+
+    def nodes(self) -> list[dict[str, float]]:
+        self.connect()
+        import ray
+
+        return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+_TOKEN = secrets.token_hex(32)  # Ray reads its token once per process
+
+
+def lay_out(nodes: list[dict[str, float]], wanted: int | None) -> Layout:
+    """One actor per GPU, with an equal share of its node's CPUs to decode for it. Without GPUs, a few per node."""
+    with_gpus = [node for node in nodes if node.get("GPU")]
+    if with_gpus:
+        gpus = int(sum(node["GPU"] for node in with_gpus))
+        sharing = -(-(wanted or gpus) // gpus)
+        cpus = min(node.get("CPU", 0) / node["GPU"] for node in with_gpus) / sharing
+        return Layout(wanted or gpus, _whole(cpus), _whole(1 / sharing))
+    with_cpus = [node for node in nodes if node.get("CPU")] or [{"CPU": 4}]  # an autoscaler may add such nodes
+    if wanted:
+        per_node = -(-wanted // len(with_cpus))
+        return Layout(wanted, _whole(min(node["CPU"] for node in with_cpus) / per_node), 0)
+    # Several narrow actors beat one wide one, but each holds its own copy of the models.
+    cpus = min(max(1, min(4, node["CPU"] // 2)) for node in with_cpus)
+    fitting = (min(node["CPU"] // cpus, node.get("memory", 1e15) // (_GB_PER_CPU_ACTOR << 30)) for node in with_cpus)
+    return Layout(int(sum(max(1, count) for count in fitting)), cpus, 0)
+
+
+def _whole(share: float) -> float:
+    """Ray takes whole numbers, or fractions below one."""
+    return int(share) if share >= 1 else int(share * 1000) / 1000

@@ -1,0 +1,58 @@
+"""Turn a work shard's raw results into records and rejects."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from labelmill.storage.cache import Row, read_rows
+from labelmill.storage.plan import Plan, WorkShard, read_samples
+from labelmill.storage.samples import Record, Sample, Verdict
+from labelmill.tasks.staging import Results, result_urls
+
+
+@dataclass(frozen=True)
+class Decider:
+    """The last, cheap step of an engine."""
+
+    stages: Sequence[Results | None]
+    columns: Sequence[str]  # those that `decide` reads
+    decide: Callable[[Sample, Row], Verdict]
+    classes: list[str]
+    label_indices: dict[str, int]  # of the source's own labels, for KEY.cls
+
+
+class Kept(NamedTuple):
+    sample: Sample
+    checksum: int
+    record: Record
+    dropped: list[dict[str, Any]]
+
+
+class Decided(NamedTuple):
+    kept: list[Kept]
+    failed: list[tuple[str, str]]  # id and reason: could not be read
+    declined: list[tuple[Sample, Row, Verdict]]  # read, but rejected by the engine
+
+
+def decide_shard(plan: Plan, decider: Decider, shard: WorkShard) -> Decided:
+    rows = read_rows(result_urls(shard, *decider.stages), ["width", "height", "checksum", *decider.columns])
+    decided = Decided([], [], [])
+    for sample in read_samples(plan.url(shard)):
+        row = rows[sample.id]
+        if row["error"]:
+            decided.failed.append((sample.id, row["error"]))
+            continue
+        verdict = decider.decide(sample, row)
+        if verdict.reason:
+            decided.declined.append((sample, row, verdict))
+            continue
+        record = {
+            "id": sample.id,
+            "width": row["width"],
+            "height": row["height"],
+            "captions": sample.captions or [],
+            "labels": verdict.labels,
+            "regions": verdict.regions,
+        }
+        decided.kept.append(Kept(sample, row["checksum"], record, verdict.dropped))
+    return decided

@@ -1,0 +1,91 @@
+"""The first step of every labelling flow: list the source, choose the preset, claim the output, save the plan."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.storage.index import Published
+from labelmill.storage.output import check_output, claim
+from labelmill.storage.plan import Plan, load_plan, plan_shards, save_plan, shares_samples
+from labelmill.storage.sources import list_source
+from labelmill.storage.sources.options import ReadOptions
+from labelmill.tasks.run import Run
+
+
+class Survey(NamedTuple):
+    samples: pa.Table
+    labels: list[str]  # the source's class names: the earlier plan's, then any new ones in sorted order
+
+
+def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
+    """Find out what there is to do, and settle `run.settings`. Writes nothing."""
+    with run.timed("List the source"):
+        check_output(run.output)
+        before = load_plan(run.output)
+        listing = list_source(run.source, ReadOptions(needs, **run.settings.read.model_dump()))
+        problems = listing["problem"]
+        if needs == "label":
+            unlabelled = "no label: it is in no class folder, or its label is blank"
+            problems = pc.coalesce(problems, pc.if_else(listing["label"].is_null(), unlabelled, None))
+        run.unplanned = [pa.table({"id": listing["id"], "reason": problems}).filter(problems.is_valid())]
+        check_readable(run, problems.drop_null().to_pylist(), len(listing))
+        samples = listing.filter(problems.is_null()) if problems.null_count < len(listing) else listing
+        if before:
+            _check_same_dataset(run, before, samples)
+    preset = run.settings.preset or (before.preset if before else None)
+    preset = preset or ("gpu" if any(node.get("GPU") for node in run.cluster.nodes()) else "cpu")
+    run.settings = run.settings.with_preset(preset)
+    files.log.info("Preset: %s. Samples in the source: %s.", preset, f"{len(listing):,}")
+    known = before.labels if before else []
+    return Survey(samples, known + sorted(set(samples["label"].unique().drop_null().to_pylist()) - set(known)))
+
+
+def make_plan(run: Run, found: Survey) -> None:
+    settings = run.settings
+    with run.timed("Plan"):
+        run.cleanup.enter_context(claim(run.output))
+        run.published = Published(run.output)
+        trial = _is_trial(run, found.samples)
+        shards = plan_shards(
+            found.samples, run.output, load_plan(run.output), settings.run.seed, settings.limit, settings.run.shard_size
+        )
+        run.plan = Plan(run.output, run.flow, run.source, settings.preset, found.labels, shards, len(found.samples), trial)
+        save_plan(run.plan)
+    if trial:
+        run.note(f"This is a trial on {run.plan.count:,} random samples of {run.plan.source_count:,}.")
+
+
+def check_readable(run: Run, reasons: Iterable[str], total: int) -> None:
+    """Most samples failing is a fault of the set-up, not of the samples."""
+    counts = Counter(reasons)
+    failed = counts.total()
+    if failed > run.settings.run.max_unreadable * total or failed == total:
+        reason, count = counts.most_common(1)[0]
+        raise LabelmillError(
+            f"{failed:,} of {total:,} samples of {run.source} cannot be used, so nothing was published. "
+            f'The commonest reason ({count:,}): "{reason}". If that is expected, raise run.max_unreadable.'
+        )
+
+
+def _is_trial(run: Run, samples: pa.Table) -> bool:
+    return run.settings.limit is not None and run.settings.limit < len(samples)
+
+
+def _check_same_dataset(run: Run, before: Plan, samples: pa.Table) -> None:
+    """A slip in a command must not replace a dataset with something else."""
+    if before.flow != run.flow:
+        holds = f"the output of {before.flow}"
+    elif before.trial or files.describe(f"{run.output}/index.json") is None:
+        return
+    elif _is_trial(run, samples):
+        holds = "a whole dataset, which a trial would replace"
+    elif before.source != run.source and not shares_samples(samples, before):
+        holds = f"a dataset of other images, from {before.source}"
+    else:
+        return
+    raise LabelmillError(f"{run.output} holds {holds}. Choose another output.")

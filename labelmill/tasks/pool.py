@@ -1,0 +1,159 @@
+"""The Ray actors of a run, and the loop that feeds them jobs and replaces those that die."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from labelmill.errors import LabelmillError
+from labelmill.settings.base import RunSettings
+from labelmill.storage.files import log
+from labelmill.tasks.cluster import Cluster, Layout, lay_out
+from labelmill.tasks.stage import Stage
+from labelmill.tasks.worker import Done, Job, Worker
+
+T = TypeVar("T")
+_TRIES = 3
+_QUIET_SECONDS = 120
+
+
+class Poison(NamedTuple):
+    """A job of one sample that brought its worker down every time."""
+
+    cause: str
+
+
+@dataclass(eq=False)
+class _Actor:
+    handle: Any
+    loading: Any = None
+    jobs: dict[Any, tuple[Job, int]] = field(default_factory=dict)  # by future, each with its failures so far
+
+
+class Pool:
+    """Actors outlive a stage, which saves importing torch again, but its models do not."""
+
+    def __init__(self, cluster: Cluster, settings: RunSettings, cleanup: ExitStack) -> None:
+        self._cluster, self._settings, self._cleanup = cluster, settings, cleanup
+        self._actors: list[_Actor] = []
+
+    @cached_property
+    def layout(self) -> Layout:
+        nodes = self._cluster.nodes()
+        self._cleanup.callback(self.close)
+        return lay_out(nodes, self._settings.workers)
+
+    def close(self) -> None:
+        for actor in list(self._actors):
+            self._discard(actor)
+
+    def call(self, function: Callable[[], T], title: str) -> T:
+        """Run a whole-dataset step in one actor, where torch is loaded and the GPU is."""
+        import ray
+
+        for _ in range(_TRIES):
+            self._staff(None, 1, reload=True)
+            try:
+                ray.get(self._actors[0].loading)
+                return ray.get(self._actors[0].handle.call.remote(function))
+            except ray.exceptions.RayError as error:
+                cause = _cause(error)
+                self._discard(self._actors[0])
+        raise LabelmillError(f"{title} failed {_TRIES} times: {cause}")
+
+    def map(self, stage: Stage, jobs: list[Job]) -> Iterator[tuple[Job, Done | Poison]]:
+        """Yield jobs as they end. One that fails twice is split, so its outcomes may come as several parts."""
+        wanted = min(self.layout.actors, len(jobs))
+        import ray
+
+        queue = deque((job, 0) for job in jobs)
+        self._staff(stage, wanted, reload=True)
+        failed_loads = failed_in_a_row = 0
+        while queue or any(actor.jobs for actor in self._actors):
+            self._staff(stage, wanted)
+            self._deal(queue)
+            actor, future = self._next_event()
+            try:
+                outcome = ray.get(future)
+            except ray.exceptions.RayError as error:
+                cause = _cause(error)
+                log.warning("%s: a worker failed (%s). Its work goes to another.", stage.title, cause)
+                self._discard(actor)
+                failed_loads += future == actor.loading
+                for job, failures in actor.jobs.values():
+                    failed_in_a_row += failures > 0
+                    if _requeue(queue, job, failures + 1):
+                        yield job, Poison(cause)
+                if failed_loads >= _TRIES * wanted or failed_in_a_row >= 8 + 2 * wanted:
+                    raise LabelmillError(f"{stage.title}: the workers keep failing: {cause}") from None
+                continue
+            if future == actor.loading:
+                actor.loading, failed_loads = None, 0
+            else:
+                failed_in_a_row = 0
+                yield actor.jobs.pop(future)[0], outcome
+
+    def _staff(self, stage: Stage | None, wanted: int, reload: bool = False) -> None:
+        _, cpus, gpus = self.layout
+        import ray
+
+        for actor in list(self._actors) if reload else ():
+            if actor.loading is not None and not ray.wait([actor.loading], timeout=0)[0]:
+                self._discard(actor)  # still waiting for a node, or loading a stage that is over
+            else:
+                actor.loading = actor.handle.load.remote(stage)
+        while len(self._actors) < wanted:
+            remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=2)(Worker)
+            handle = remote.remote(max(1, int(cpus)), self._settings.batch_size or (32 if gpus else 4))
+            self._actors.append(_Actor(handle, handle.load.remote(stage)))
+
+    def _deal(self, queue: deque[tuple[Job, int]]) -> None:
+        """A second job hides the first one's reading and writing. One that has failed runs alone, to place the blame."""
+        for held in (0, 1):
+            for actor in self._actors:
+                if not queue or actor.loading is not None or len(actor.jobs) != held:
+                    continue
+                suspects = any(failures for _, failures in (queue[0], *actor.jobs.values()))
+                if not held or (not suspects and len(queue) >= len(self._actors)):
+                    job, failures = queue.popleft()
+                    actor.jobs[actor.handle.run.remote(job)] = job, failures
+
+    def _next_event(self) -> tuple[_Actor, Any]:
+        import ray
+
+        owners = {future: actor for actor in self._actors for future in (actor.loading, *actor.jobs) if future}
+        since = time.monotonic()
+        while not (ready := ray.wait(list(owners), timeout=1)[0]):  # short waits let a cancellation through
+            if time.monotonic() - since > _QUIET_SECONDS and not any(actor.jobs for actor in self._actors):
+                log.warning("No worker is ready yet. Each needs %s CPUs and %s GPUs, and its models.", *self.layout[1:])
+                since = time.monotonic()
+        return owners[ready[0]], ready[0]
+
+    def _discard(self, actor: _Actor) -> None:
+        import ray
+
+        self._actors.remove(actor)
+        ray.kill(actor.handle)
+
+
+def _requeue(queue: deque[tuple[Job, int]], job: Job, failures: int) -> bool:
+    """Retry a job, or its halves. Returns whether to give up on it instead."""
+    middle = (job.start + job.stop) // 2
+    if failures > 1 and middle > job.start:
+        queue.extend((half, 1) for half in (job._replace(stop=middle), job._replace(start=middle)))
+    elif failures < _TRIES:
+        queue.appendleft((job, failures))
+    return middle == job.start and failures >= _TRIES
+
+
+def _cause(error: Exception) -> str:
+    """Describe a worker's failure. One that a retry cannot mend is raised."""
+    raised = getattr(error, "cause", None)
+    if isinstance(raised, LabelmillError):
+        raise raised from None
+    if isinstance(raised, BaseException):
+        return f"{type(raised).__name__}: {raised}"
+    return "it ran out of memory" if "OutOfMemory" in type(error).__name__ else "its process died"

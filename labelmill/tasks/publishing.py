@@ -1,0 +1,100 @@
+"""The last step of every labelling flow: decide, write what the dataset lacks, and commit."""
+
+import json
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files, versions
+from labelmill.storage.index import FORMAT, Index, Published
+from labelmill.storage.samples import REJECT_SCHEMA
+from labelmill.storage.verify import damaged_files, note_checked
+from labelmill.tasks.deciding import Decided, Decider, Kept, decide_shard
+from labelmill.tasks.planning import check_readable
+from labelmill.tasks.report.page import render_report
+from labelmill.tasks.report.tally import Tally
+from labelmill.tasks.run import Run
+from labelmill.tasks.summary import Summary, summarise
+from labelmill.tasks.updating import WRITING, Part, Updater
+from labelmill.tasks.writing import NotTheSame, Span, Written, deal_evenly, file_entry, write_tar
+
+
+def publish(run: Run, decider: Decider) -> Summary:
+    run.pool.close()
+    published, settings = run.published, run.settings.write
+    if not settings.tars and published.index and published.index["shardlist"]:
+        published = Published(f"{run.output}/preview")
+        run.note(f"The published dataset stays as it is; these annotations are in {published.folder}.")
+    folder, before = published.folder, published.index
+    if before:
+        versions.save_version(folder, before)
+
+    tally = Tally()
+    updater = Updater(run, decider, folder)
+    parts, rejects = _decide_all(run, updater, tally)
+    with run.timed(WRITING) as timing:
+        index = updater.write(parts, before)
+        timing.computed = updater.written
+    rejected = pa.concat_tables([*rejects, _reject_table(updater.lost)]).sort_by("id")
+    rejected_bytes = files.table_bytes(rejected)
+    index |= {"rejected": file_entry("rejected.parquet", len(rejected), rejected_bytes), "lineage": run.lineage()}
+    changed = before is None or any(before.get(field) != value for field, value in index.items())
+    index["published"] = datetime.now(UTC).isoformat(timespec="seconds") if changed or not before else before["published"]
+
+    summary = summarise(run, folder, index, tally)
+    companions = {"rejected.parquet": rejected_bytes, "report.html": render_report(run, summary, tally, rejected).encode()}
+    _commit(run, published, index if changed else None, companions)
+    note_checked(folder, index)
+    summary.seconds = time.time() - run.started
+    return summary
+
+
+def _decide_all(run: Run, updater: Updater, tally: Tally) -> tuple[dict[str, Part], list[pa.Table]]:
+    parts, rejects = {}, [table.cast(REJECT_SCHEMA) for table in run.unplanned]
+    unreadable: list[str] = []
+    shards = run.plan.shards
+    with run.timed("Decide") as timing, run.progress("Decide", run.plan.count, 0) as advance:
+        decided = files.ahead(updater.decide, (shard.name for shard in shards), min(4, files.concurrency(run.cache)))
+        for shard, (kept, failed, declined) in zip(shards, decided):
+            digest = files.fingerprint(json.dumps(kept).encode())
+            parts[shard.name] = Part(digest, len(kept), sum(one.sample.size for one in kept))
+            rejects.append(_reject_table(failed + [(sample.id, verdict.reason) for sample, _, verdict in declined]))
+            unreadable += (reason for _, reason in failed)
+            tally.add(kept, declined)
+            advance(shard.count)
+        timing.computed = run.plan.count
+    check_readable(run, unreadable, run.plan.count)
+    return parts, rejects
+
+
+def _reject_table(rejects: list[tuple[str, Any]]) -> pa.Table:
+    return pa.Table.from_pylist([{"id": name, "reason": reason} for name, reason in rejects], REJECT_SCHEMA)
+
+
+def _commit(run: Run, published: Published, index: Index | None, companions: dict[str, bytes]) -> None:
+    """With no `index`, the published one stands, and only the report and the rejects are written again."""
+    folder = published.folder
+    # Listed before the commit, because a run that starts after it may write files that no index names yet.
+    planned = {run.plan.url(shard) for shard in run.plan.shards}
+    spare = [url for url in versions.data_files(folder) if url not in planned] if index else []
+    try:
+        published.check_unchanged()
+        for name, data in companions.items():
+            if files.describe(f"{folder}/{name}") is None:  # a first index promises that these are there
+                files.write(f"{folder}/{name}", data)
+        if index:
+            published.replace(index)
+    except LabelmillError:
+        if index and files.describe(f"{folder}/index.json"):
+            versions.tidy(folder, list(versions.named_files(folder, index)), keep_versions=1 << 30)
+        raise
+    for name, data in companions.items():
+        files.write(f"{folder}/{name}", data)
+    if index:
+        versions.save_version(folder, index)
+        versions.tidy(folder, spare, run.settings.write.keep_versions)

@@ -1,0 +1,74 @@
+"""The whole-dataset step of relabelling: find the labeler that this run should use, or have one trained."""
+
+from dataclasses import asdict
+from functools import partial
+
+from labelmill.settings.relabel import RelabelSettings
+from labelmill.storage import files
+from labelmill.storage.cache import result_digest
+from labelmill.tasks.relabel.labeler_file import FORMAT, SavedLabeler, describe_features, read_labeler
+from labelmill.tasks.relabel.method import Method
+from labelmill.tasks.run import Run
+from labelmill.tasks.staging import Results, result_urls
+
+TITLE = "Train the labeler"
+_VERSION = 1  # raise it when the same inputs would train another labeler
+
+
+def fit_labeler(run: Run[RelabelSettings], method: Method, *stages: Results | None) -> SavedLabeler:
+    with run.timed(TITLE):
+        labeler = _brought(run, method.labeler) if method.labeler else _own(run, method, stages)
+    run.fitted["labeler"] = labeler.url.removeprefix(f"{run.output}/")
+    for note in labeler.about["notes"]:
+        run.note(note)
+    return labeler
+
+
+def _brought(run: Run[RelabelSettings], labeler: SavedLabeler) -> SavedLabeler:
+    """It is copied into the output, where the workers can reach it and the lineage can rely on it."""
+    data = files.read(labeler.url)
+    url = f"{run.output}/labeler/{files.fingerprint(data)}.safetensors"
+    files.write(url, data)
+    run.note(f"The labeler comes from {run.settings.labeler.path}, and was fitted on {labeler.about['images']:,} images.")
+    return labeler._replace(url=url)
+
+
+def _own(run: Run[RelabelSettings], method: Method, stages: tuple[Results | None, ...]) -> SavedLabeler:
+    settings, plan = run.settings, run.plan
+    witnesses = [stage and stage.identity() for stage in (method.regions, method.teacher, method.scorer)]
+    training = [settings.labeler.model_dump(), settings.train.epochs, settings.teacher.keep]
+    recipe = files.fingerprint([_VERSION, witnesses, training, asdict(method.classes)])
+    before = run.published.index and run.published.index["lineage"]
+    if before and not before["trial"] and not settings.run.refit:
+        kept = read_labeler(f"{run.output}/{before['fitted']['labeler']}")
+        if kept and kept.about.get("recipe") == recipe:
+            if kept.about["planned"] != plan.count:
+                run.note(
+                    f"The labeler was kept from an earlier run, which fitted it on {kept.about['images']:,} images. "
+                    "Set run.refit=true to fit it on the source as it is now."
+                )
+            return kept
+
+    shards = [(plan.url(shard), result_urls(shard, *stages)) for shard in plan.shards]
+    data = [(shard.name, [result_digest(url) for url in urls]) for shard, (_, urls) in zip(plan.shards, shards)]
+    url = f"{run.output}/labeler/{files.fingerprint([recipe, data])}.safetensors"
+    if read_labeler(url) is None:
+        about = {
+            "format": FORMAT,
+            "recipe": recipe,
+            "planned": plan.count,
+            "features": describe_features(method.regions.features),
+            "teacher": "probe" if method.teacher is None else "model",
+            **asdict(method.classes),
+        }
+        run.pool.call(partial(_train, url, about, shards, method, settings), TITLE)
+    labeler = read_labeler(url)
+    assert labeler is not None
+    return labeler
+
+
+def _train(url: str, about: dict, shards: list, method: Method, settings: RelabelSettings) -> None:
+    from labelmill.tasks.relabel.training import train_labeler  # imports torch, so in the actor alone
+
+    labeler, facts = train_labeler(shards, method.classes, settings, has_teacher=method.teacher is not None)
+    files.write(url, labeler.to_bytes(about | facts))

@@ -1,0 +1,95 @@
+"""Turn the settings and the source's classes into the stages to run. Every model is fetched and checked here."""
+
+from dataclasses import dataclass
+
+from labelmill.errors import LabelmillError
+from labelmill.settings.relabel import RelabelSettings
+from labelmill.storage import files
+from labelmill.tasks.planning import make_plan, survey
+from labelmill.tasks.relabel.classes import Classes, classes_of
+from labelmill.tasks.relabel.labeler_file import SavedLabeler, find_labeler
+from labelmill.tasks.relabel.regions import CutRecipe, FindRegions, Pass
+from labelmill.tasks.relabel.witnesses import AskClassifier, AskScorer, ReadMaps
+from labelmill.tasks.run import Run
+
+_BACKBONES = ("vit", "dinov2", "dinov2_with_registers", "dinov3_vit")
+
+
+@dataclass
+class Method:
+    classes: Classes
+    regions: FindRegions
+    teacher: AskClassifier | ReadMaps | None  # None if a probe is the teacher
+    scorer: AskScorer | None
+    labeler: SavedLabeler | None  # one that the user brought
+
+
+def models(settings: RelabelSettings) -> list[str]:
+    """Every model that these settings may need, whatever the source."""
+    cuts = (cut.model for cut in settings.maskcut.cuts)
+    teacher = settings.teacher.model if settings.teacher.kind in ("auto", "timm") else None
+    return list(dict.fromkeys(filter(None, [settings.features.model, *cuts, teacher, settings.scorer.model])))
+
+
+def plan_relabelling(run: Run[RelabelSettings]) -> Method:
+    found = survey(run, needs="label")
+    settings = run.settings
+    with run.timed("Get the models"):
+        features = _backbone_pass(run, None, None)
+        cuts = [
+            CutRecipe(_backbone_pass(run, cut.model, cut.size), cut.feature, cut.tau, cut.n, cut.crf)
+            for cut in settings.maskcut.cuts
+        ]
+        regions = FindRegions(list(dict.fromkeys(cuts)), features, settings.features.views, settings.run.precision)
+        labeler = find_labeler(settings.labeler.path, features, found.labels) if settings.labeler.path else None
+        classes = labeler.classes if labeler else classes_of(found.labels)
+        teacher = None if labeler and labeler.about["teacher"] == "probe" else _teacher(run, classes, bool(labeler))
+        method = Method(classes, regions, teacher, _scorer(run, classes), labeler)
+    make_plan(run, found)
+    return method
+
+
+def _backbone_pass(run: Run[RelabelSettings], model: str | None, size: int | None) -> Pass:
+    weights = run.weights(model or run.settings.features.model)
+    config = weights.config()
+    if config.get("model_type") not in _BACKBONES:
+        raise LabelmillError(f"The backbone {weights.name} is not DINO, DINOv2 or DINOv3 in transformers' format.")
+    size = size or run.settings.features.size
+    return Pass(weights, size - size % config["patch_size"])
+
+
+def _teacher(run: Run[RelabelSettings], classes: Classes, required: bool) -> AskClassifier | ReadMaps | None:
+    settings = run.settings.teacher
+    kind = settings.kind
+    if kind == "auto":
+        chosen = classes.is_imagenet or required or settings.model != type(settings)().model
+        kind = "maps" if settings.maps else "timm" if chosen else "probe"
+    if kind == "probe":
+        if required:
+            raise LabelmillError("The labeler in labeler.path has no probe. Use the teacher that it was trained with.")
+        return None
+    if kind == "maps":
+        folder = files.absolute(settings.maps) if settings.maps else None
+        listing = [files.fingerprint(some) for some in files.chunked(files.walk(folder), 10_000)] if folder else None
+        if not folder or not listing:
+            raise LabelmillError(f"teacher.maps must be a folder of label maps, and {settings.maps} is not.")
+        return ReadMaps(classes, folder, files.fingerprint(listing))
+    weights = run.weights(settings.model)
+    config = weights.config()
+    if "architecture" not in config:
+        raise LabelmillError(f"The teacher {weights.name} is not a timm model.")
+    if config.get("num_classes") != len(classes.names):
+        raise LabelmillError(
+            f"The teacher {weights.name} has {config.get('num_classes')} classes, and the source {len(classes.names)}. "
+            "For your own classes, use teacher.kind=probe."
+        )
+    return AskClassifier(classes, weights, run.settings.run.precision)
+
+
+def _scorer(run: Run[RelabelSettings], classes: Classes) -> AskScorer | None:
+    if run.settings.scorer.model is None or not run.settings.labeler.calibrate:
+        return None
+    weights = run.weights(run.settings.scorer.model)
+    if weights.config().get("model_cfg", {}).get("vision_cfg", {}).get("timm_pool") != "map":
+        raise LabelmillError(f"The scorer {weights.name} is not a SigLIP model in open_clip's format.")
+    return AskScorer(classes, weights, run.settings.run.precision)

@@ -1,0 +1,69 @@
+"""The stage that gives every mask a class and a score. It reads cached features, never an image."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pyarrow as pa
+
+from labelmill.storage import files
+from labelmill.storage.cache import Row
+from labelmill.tasks.relabel import rows
+from labelmill.tasks.relabel.labeler_file import SavedLabeler
+from labelmill.tasks.stage import Item, Stage
+
+_SAME_OBJECT_IOU = 0.7
+
+
+@dataclass
+class NameMasks(Stage):
+    name: ClassVar = "names"
+    title: ClassVar = "Classify the masks"
+    reads_images: ClassVar = False
+    columns: ClassVar = [
+        ("mask_classes", pa.list_(pa.int32())),
+        ("mask_scores", pa.list_(pa.float32())),
+        ("mask_repeats", pa.list_(pa.bool_())),  # a better mask of the same class covers the same object
+        ("predicted_class", pa.int32()),
+        ("predicted_score", pa.float32()),
+    ]
+
+    labeler: SavedLabeler
+    calibrate: bool
+
+    def identity(self) -> object:
+        return [self.name, self.version, self.labeler.url.rpartition("/")[2], self.calibrate]
+
+    def load(self) -> None:
+        from labelmill.models.labeler import Labeler
+
+        self._labeler, self._classes = Labeler.from_bytes(files.read(self.labeler.url)), self.labeler.classes
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        return [self._name(item) for item in batch]
+
+    def _name(self, item: Item) -> Row:
+        from labelmill.models.pooling import overlaps
+
+        row, count, fold = item.row, len(self._classes.names), rows.fold_of(item.sample.id)
+        features = rows.features(row)[:, 0]
+        judged = self._labeler.judge(features, fold, rows.unshortlist(row["teacher"], count) if "teacher" in row else None)
+        top_scores, top_classes = (values.tolist() for values in judged.exp().max(1))
+        names, scores = top_classes[1:], top_scores[1:]
+        if self.calibrate and names:
+            scored = bool(row.get("scorer") and self.labeler.about["scorer"])
+            scorer = rows.unshortlist(row["scorer"], count).chunk(2) if scored else None
+            evidence = self._labeler.evidence(judged, features, fold, scorer)
+            names, scores = self._labeler.name(evidence, self._classes.index_of(item.sample), scored)
+        same_object = (overlaps(rows.coverages(row)) > _SAME_OBJECT_IOU).tolist()
+        ranks = [(score, -mask) for mask, score in enumerate(scores)]
+        repeats = [
+            any(same and name == other and rank < other_rank for same, other, other_rank in zip(sames, names, ranks))
+            for sames, name, rank in zip(same_object, names, ranks)
+        ]
+        return {
+            "mask_classes": names,
+            "mask_scores": scores,
+            "mask_repeats": repeats,
+            "predicted_class": top_classes[0],
+            "predicted_score": top_scores[0],
+        }

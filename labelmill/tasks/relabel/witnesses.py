@@ -1,0 +1,107 @@
+"""The stages that ask other models about each mask: a teacher, and the image-text scorer."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from labelmill.errors import BadSample
+from labelmill.models.weights import Weights
+from labelmill.storage import files
+from labelmill.storage.cache import Row
+from labelmill.storage.samples import Sample
+from labelmill.tasks.relabel.classes import Classes
+from labelmill.tasks.relabel.rows import SHORTLIST, coverages, shortlist
+from labelmill.tasks.stage import Item, Stage, placement, square
+
+_SHORTLIST_LENGTH = 40
+
+
+@dataclass
+class _Teacher(Stage):
+    name: ClassVar = "teacher"
+    title: ClassVar = "Ask the teacher"
+    columns: ClassVar = [("teacher", SHORTLIST)]  # log-probabilities of the whole image, then of each mask
+
+    classes: Classes
+
+    def _row(self, item: Item, logits: Any) -> Row:
+        from labelmill.models.teacher import pool_map
+
+        original = self.classes.index_of(item.sample)
+        return {"teacher": shortlist(pool_map(logits, coverages(item.row)), original, _SHORTLIST_LENGTH)}
+
+
+@dataclass
+class AskClassifier(_Teacher):
+    weights: Weights
+    precision: str
+
+    def load(self) -> None:
+        from labelmill.models.teacher import DenseClassifier
+
+        self._model = DenseClassifier(str(self.weights.folder()), *placement(self.precision))
+
+    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> np.ndarray:
+        return square(image, self._model.size)
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        return list(map(self._row, batch, self._model([item.prepared for item in batch])))
+
+
+@dataclass
+class ReadMaps(_Teacher):
+    reads_images: ClassVar = False
+
+    folder: str
+    listing: str  # a fingerprint of the folder's files
+
+    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
+        from labelmill.models.teacher import read_relabel_map
+
+        try:
+            data = files.read(f"{self.folder}/{sample.id.rpartition('.')[0]}.pt")
+        except FileNotFoundError:
+            raise BadSample("it has no label map in teacher.maps") from None
+        return read_relabel_map(data, len(self.classes.names))
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        return [self._row(item, item.prepared) for item in batch]
+
+
+@dataclass
+class AskScorer(Stage):
+    name: ClassVar = "scorer"
+    title: ClassVar = "Check against the class names"
+    columns: ClassVar = [
+        ("scorer", SHORTLIST),  # log-odds on each mask, then on each mask's best part
+        ("scorer_rank", pa.float32()),  # the share of other classes that the original beats, on the whole image
+    ]
+
+    classes: Classes
+    weights: Weights
+    precision: str
+
+    def load(self) -> None:
+        from labelmill.models.region_scorer import RegionScorer
+        from labelmill.models.scorer import Scorer
+
+        self._scorer = Scorer(self.weights, *placement(self.precision))
+        self._score = RegionScorer(self._scorer, self.classes.prompts())
+
+    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> np.ndarray:
+        return square(image, self._scorer.size)
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        import torch
+
+        rows = []
+        for item, tokens in zip(batch, self._scorer.patch_tokens([item.prepared for item in batch])):
+            original = self.classes.index_of(item.sample)
+            whole, on_masks, on_parts = self._score(tokens, coverages(item.row))
+            beaten = (whole < whole[original]).sum().item() / (len(whole) - 1) if len(whole) > 1 else 1.0
+            stored = shortlist(torch.cat([on_masks, on_parts]), original, _SHORTLIST_LENGTH) if len(on_masks) else None
+            rows.append({"scorer": stored, "scorer_rank": beaten})
+        return rows

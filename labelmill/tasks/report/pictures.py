@@ -1,0 +1,81 @@
+"""Draw a record on its image."""
+
+import base64
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from labelmill.errors import BadSample
+from labelmill.storage import images, masks
+from labelmill.storage.samples import Record, fetch
+from labelmill.tasks.report.tally import LIKELY, Example
+
+_SIDE = 360
+_ORIGINAL_COLOUR = "#38bdf8"
+_COLOURS = ("#fb923c", "#a3e635", "#f472b6", "#fde047", "#c4b5fd", "#5eead4", "#fca5a5")
+
+
+class Chip(NamedTuple):
+    name: str
+    score: float
+    source: str
+    colour: str | None  # None if it is not drawn
+    focus: bool
+
+
+class Card(NamedTuple):
+    id: str
+    picture: str  # a data URL
+    caption: str | None
+    labels: list[Chip]
+
+
+def draw_card(example: Example) -> Card | None:
+    kept, focus = example
+    try:
+        image = images.decode(fetch(kept.sample, kept.checksum))
+    except BadSample:
+        return None
+    chips: list[Chip] = []
+    for label in kept.record["labels"]:
+        drawn = sum(chip.colour in _COLOURS for chip in chips)
+        colour = _ORIGINAL_COLOUR if label["source"] == "original" else _COLOURS[drawn % len(_COLOURS)]
+        shown = label["score"] >= LIKELY
+        chips.append(Chip(label["name"], label["score"], label["source"], colour if shown else None, label["name"] == focus))
+    picture = draw_record(image, kept.record, {chip.name: chip.colour for chip in chips if chip.colour})
+    url = "data:image/jpeg;base64," + base64.b64encode(images.encode_jpeg(picture, quality=82)).decode()
+    return Card(kept.sample.id, url, next(iter(kept.record["captions"]), None), chips)
+
+
+def draw_record(image: Image.Image, record: Record, colours: dict[str, str], side: int = _SIDE) -> Image.Image:
+    """Draws the regions of the names in `colours`: every box, but only each name's best mask."""
+    scale = side / max(image.size)
+    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    pixels = np.array(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2))
+    shown = [region for region in record["regions"] if region["name"] in colours]
+    best = {region["name"]: region for region in sorted(shown, key=lambda region: region["score"])}
+    shown = [region for region in shown if not region["mask"] or best[region["name"]] is region]
+    for region in shown:
+        if region["mask"]:
+            mask, colour = masks.decode(region["mask"], size), np.array(ImageColor.getrgb(colours[region["name"]]))
+            padded = np.pad(mask, 2)
+            inner = padded[4:, 2:-2] & padded[:-4, 2:-2] & padded[2:-2, 4:] & padded[2:-2, :-4]
+            pixels[mask] = 0.75 * pixels[mask] + 0.25 * colour
+            pixels[mask & ~inner] = colour
+    picture = Image.fromarray(pixels)
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(13)
+    taken: list[tuple[float, float, float]] = []
+    for region in shown:
+        left, top, right, bottom = (value * scale for value in region["box"])
+        if not region["mask"]:
+            pen.rectangle((left, top, right, bottom), outline=colours[region["name"]], width=2)
+        text = " ".join(region["name"].split())[:30]
+        width = pen.textlength(text, font) + 6
+        left = max(0, min(left, size[0] - width))
+        while any(abs(top - y) < 17 and left < end and start < left + width for start, end, y in taken):
+            top += 17
+        taken.append((left, left + width, top))
+        pen.rectangle((left, top, left + width, top + 16), fill=colours[region["name"]])
+        pen.text((left + 3, top), text, "black", font)
+    return picture

@@ -1,0 +1,77 @@
+"""One run of a labelling flow: the state that its steps share."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, Generic, TypeVar
+
+from labelmill.models.weights import Weights, fetch_weights
+from labelmill.settings.base import FlowSettings
+from labelmill.storage import files
+from labelmill.storage.index import Published
+from labelmill.storage.plan import Plan
+from labelmill.tasks.cluster import Cluster
+from labelmill.tasks.pool import Pool
+
+S = TypeVar("S", bound=FlowSettings)
+Advance = Callable[[int], None]
+Progress = Callable[[str, int, int], AbstractContextManager[Advance]]
+"""Opens a progress display from a title, the total, and how much is done already."""
+
+
+@dataclass
+class Timing:
+    seconds: float = 0.0
+    computed: int = 0  # samples that went through it in this run
+    cached: int = 0
+    seconds_per_sample: float | None = None  # with every worker warm and busy
+
+
+class Run(Generic[S]):
+    # Set by planning.
+    plan: Plan
+    published: Published
+    unplanned: list[Any]  # Arrow tables of the samples that were rejected without being read
+
+    def __init__(self, flow: str, settings: S, cluster: Cluster, progress: Progress, cleanup: ExitStack, started: float) -> None:
+        self.flow, self.settings, self.progress, self.cleanup, self.started = flow, settings, progress, cleanup, started
+        self.source, self.output = files.absolute(settings.source), files.absolute(settings.output)
+        self.cache = files.absolute(settings.run.cache or f"{self.output}/cache")
+        self.cluster = cluster
+        self.pool = Pool(self.cluster, settings.run, cleanup)
+        self.models: dict[str, Weights] = {}
+        self.timings: dict[str, Timing] = {}
+        self.notes: list[str] = []  # for whoever judges the dataset; they head the report
+        self.fitted: dict[str, Any] = {}  # lineage of the whole-dataset models
+        self.results_used: list[str] = []
+
+    def weights(self, model: str) -> Weights:
+        if model not in self.models:
+            self.models[model] = fetch_weights(model)
+        return self.models[model]
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        files.log.info("%s", text)
+
+    @contextmanager
+    def timed(self, title: str) -> Iterator[Timing]:
+        timing, started = self.timings.setdefault(title, Timing()), time.perf_counter()
+        yield timing
+        timing.seconds += time.perf_counter() - started
+
+    def lineage(self) -> dict[str, Any]:
+        from labelmill import __version__
+
+        settings = self.settings.model_dump(mode="json", exclude={"source": True, "output": True, "run": {"address"}})
+        return {
+            "flow": self.flow,
+            "labelmill": __version__,
+            "source": self.source,
+            "preset": self.plan.preset,
+            "trial": self.plan.trial,
+            "models": [asdict(weights) for weights in self.models.values()],
+            "fitted": self.fitted,
+            "settings": settings,
+        }

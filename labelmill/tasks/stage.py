@@ -1,0 +1,66 @@
+"""A stage: a model that maps samples to rows of raw results."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from labelmill.storage.cache import Row
+from labelmill.storage.samples import Sample
+
+if TYPE_CHECKING:
+    import torch
+
+# The first stage that reads an image records these. Later readers check that they have the same bytes.
+IMAGE_COLUMNS = [("width", pa.int32()), ("height", pa.int32()), ("checksum", pa.uint32())]
+
+
+class Item(NamedTuple):
+    sample: Sample
+    row: Row  # the earlier stages' results
+    prepared: Any
+
+
+@dataclass
+class Stage(ABC):
+    """Its fields are all that its results depend on, besides the samples and the upstream results.
+
+    The driver makes stages but never imports torch: a stage imports its models inside its methods.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    version: ClassVar[int] = 1  # raise it when the same fields would give other results
+    columns: ClassVar[list[tuple[str, pa.DataType]]]
+    reads_images: ClassVar[bool] = True
+
+    def identity(self) -> object:
+        return [self.name, self.version, asdict(self)]
+
+    def schema(self) -> pa.Schema:
+        return pa.schema([("id", pa.string()), ("error", pa.string()), *IMAGE_COLUMNS, *self.columns])
+
+    def load(self) -> None:  # noqa: B027
+        """Runs once in each actor."""
+
+    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
+        """Runs on threads, ahead of the model. It should shrink the image, and may raise BadSample."""
+        return None
+
+    @abstractmethod
+    def process(self, batch: list[Item]) -> list[Row]:
+        """One row per item. A row with an "error" rejects its sample."""
+
+
+def placement(precision: str) -> "tuple[torch.device, torch.dtype]":
+    from labelmill.models.device import best_device, inference_dtype
+
+    return best_device(), inference_dtype(best_device(), precision)
+
+
+def square(image: Image.Image | None, side: int, resample: Image.Resampling = Image.Resampling.BICUBIC) -> np.ndarray:
+    assert image is not None
+    return np.array(image.resize((side, side), resample, reducing_gap=3))

@@ -1,0 +1,133 @@
+"""What runs inside a Ray actor: read a work shard, feed the stage, save the result."""
+
+import gc
+import os
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from labelmill.errors import BadSample, LabelmillError
+from labelmill.storage import files, images
+from labelmill.storage.cache import Row, read_rows, save_result
+from labelmill.storage.plan import read_samples
+from labelmill.storage.samples import Sample, Unfetchable, fetch
+from labelmill.tasks.stage import IMAGE_COLUMNS, Item, Stage
+
+
+class Job(NamedTuple):
+    """Samples `start` to `stop` of a work shard."""
+
+    shard_url: str
+    start: int
+    stop: int
+    upstream: tuple[str, ...]
+    folder: str
+    key: str
+
+
+class Done(NamedTuple):
+    url: str
+    reusable: bool
+    errors: list[str]
+    timed_samples: int  # all but those of the actor's first batch, which warms the model up
+    seconds: float
+
+
+class Worker:
+    def __init__(self, threads: int, batch_size: int) -> None:
+        # Read when torch is first imported. Ray would leave an actor with a fraction of a CPU at one thread anyway.
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"
+        self._threads, self._full_batch = threads, batch_size
+        self._model_in_use = threading.Lock()
+        self._stage: Stage | None = None
+
+    def load(self, stage: Stage | None) -> None:
+        """Free the last stage's models, and load these."""
+        self._stage = None
+        gc.collect()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
+        if stage:
+            stage.load()
+        self._stage, self._batch_size, self._warm = stage, self._full_batch, False
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        return function()
+
+    def run(self, job: Job) -> Done:
+        """Two of these overlap: one reads and writes while the other has the model."""
+        stage = self._stage
+        assert stage is not None
+        try:
+            samples = read_samples(job.shard_url)
+        except FileNotFoundError:
+            raise LabelmillError(
+                f"A worker cannot see {job.shard_url}. On a cluster, the output must be a URL or a shared disk."
+            ) from None
+        upstream = read_rows(job.upstream)
+        whole = job.stop - job.start == len(samples)
+        samples = [sample for sample in samples[job.start : job.stop] if not upstream.get(sample.id, {}).get("error")]
+        failures: dict[str, BadSample] = {}
+        items = self._items(stage, samples, upstream, failures)
+        first = list(islice(items, 1))
+        rows, timed, seconds = {}, 0, 0.0
+        with self._model_in_use:
+            items, clock = chain(first, items), time.perf_counter()
+            while batch := list(islice(items, self._batch_size)):
+                for item, row in zip(batch, self._process(stage, batch), strict=True):
+                    rows[item.sample.id] = {name: item.row.get(name) for name, _ in IMAGE_COLUMNS} | row
+                started, clock = clock, time.perf_counter()
+                timed, seconds = timed + self._warm * len(batch), seconds + self._warm * (clock - started)
+                self._warm = True
+        rows |= {name: {"error": str(failure)} for name, failure in failures.items()}
+        table = pa.Table.from_pylist([rows[sample.id] | {"id": sample.id} for sample in samples], stage.schema())
+        reusable = not any(isinstance(failure, Unfetchable) for failure in failures.values())
+        url = save_result(job.folder, job.key if reusable and whole else None, table)
+        return Done(url, reusable, table["error"].drop_null().to_pylist(), timed, seconds)
+
+    def _items(
+        self, stage: Stage, samples: list[Sample], upstream: dict[str, Row], failures: dict[str, BadSample]
+    ) -> Iterator[Item]:
+        """Fetch on many threads and decode on a few, so that neither latency nor large pictures hold the model up."""
+
+        def download(sample: Sample) -> bytes | BadSample:
+            try:
+                return fetch(sample, upstream.get(sample.id, {}).get("checksum")) if stage.reads_images else b""
+            except BadSample as failure:
+                return failure
+
+        def prepare(fetched: tuple[Sample, bytes | BadSample]) -> Item | None:
+            sample, data = fetched
+            row, image = upstream.get(sample.id, {}), None
+            try:
+                if isinstance(data, BadSample):
+                    raise data
+                if stage.reads_images:
+                    image = images.decode(data)
+                    row |= {"width": image.width, "height": image.height, "checksum": zlib.crc32(data)}
+                return Item(sample, row, stage.prepare(sample, row, image))
+            except BadSample as failure:
+                failures[sample.id] = failure
+                return None
+
+        requests = max((files.concurrency(sample.url) for sample in samples), default=0)
+        fetched = zip(samples, files.ahead(download, samples, requests))
+        return filter(None, files.ahead(prepare, fetched, self._threads, window=2 * self._full_batch + self._threads))
+
+    def _process(self, stage: Stage, batch: list[Item]) -> list[Row]:
+        if len(batch) <= self._batch_size:
+            try:
+                return stage.process(batch)
+            except (MemoryError, RuntimeError) as error:
+                if len(batch) == 1 or not (isinstance(error, MemoryError) or "memory" in str(error).lower()):
+                    raise
+            self._batch_size = len(batch) // 2
+        half = len(batch) // 2
+        return self._process(stage, batch[:half]) + self._process(stage, batch[half:])

@@ -1,0 +1,123 @@
+"""Write one tar of a dataset, with its table of annotations."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from labelmill.errors import BadSample
+from labelmill.storage import files, images
+from labelmill.storage.samples import ANNOTATION_SCHEMA, fetch
+from labelmill.storage.tars import TarWriter
+from labelmill.tasks.deciding import Kept
+
+_MAX_SAMPLES_PER_TAR = 10_000
+_ROWS_AT_ONCE = 1000
+
+Span = tuple[str, int, int]  # a work shard's name, and a range of the samples kept from it
+
+
+class Written(NamedTuple):
+    tar: dict[str, Any] | None  # the index's entries
+    table: dict[str, Any]
+    lost: list[tuple[str, str]]  # id and reason of samples that changed or vanished after they were labelled
+
+
+class NotTheSame(Exception):
+    """A file that was made again differs from the published one, and so may not replace it."""
+
+
+def deal_evenly(counts: dict[str, int], total_bytes: float, shard_mb: float) -> list[list[Span]]:
+    """Cut the samples of work shards, in order, into tars whose counts differ by one at most."""
+    total = sum(counts.values())
+    tars = min(total, max(1, math.ceil(total_bytes / 1e6 / shard_mb), math.ceil(total / _MAX_SAMPLES_PER_TAR)))
+    dealt: list[list[Span]] = []
+    room = 0
+    for name, count in counts.items():
+        start = 0
+        while start < count:
+            if not room:
+                room = total // tars + (len(dealt) < total % tars)
+                dealt.append([])
+            stop = min(count, start + room)
+            dealt[-1].append((name, start, stop))
+            room, start = room - (stop - start), stop
+    return dealt
+
+
+def write_tar(
+    folder: str,
+    name: str,
+    samples: Iterable[Kept],
+    *,
+    label_indices: dict[str, int],
+    threads: int,
+    with_tar: bool,
+    advance: Callable[[int], None],
+    expected_sha256: str | None = None,
+) -> Written:
+    """`name` is VERSION/STEM. Images are fetched on `threads` threads."""
+    lost: list[tuple[str, str]] = []
+    tar_entry: dict[str, Any] | None = None
+    with ExitStack() as stack:
+        if with_tar:
+            tar = TarWriter(stack.enter_context(files.creating(f"{folder}/shards/{name}.tar")))
+            rows = _add_samples(tar, samples, label_indices, threads, lost)
+        else:
+            rows = map(_annotation, samples)
+        table = _tabulate(rows, advance)
+        if with_tar:
+            sha256 = tar.finish()
+            tar_entry = {"url": f"shards/{name}.tar", "nsamples": len(table), "filesize": tar.size, "sha256": sha256}
+            if expected_sha256 not in (None, sha256):
+                raise NotTheSame
+    url, data = f"annotations/{name}.parquet", files.table_bytes(table)
+    files.write(f"{folder}/{url}", data)
+    return Written(tar_entry, file_entry(url, len(table), data), lost)
+
+
+def file_entry(url: str, rows: int, data: bytes) -> dict[str, Any]:
+    return {"url": url, "nsamples": rows, "filesize": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+
+
+def _annotation(kept: Kept) -> dict[str, Any]:
+    key = files.fingerprint(kept.sample.id.encode())
+    return kept.record | {"key": key, "dropped": kept.dropped, "metadata": kept.sample.metadata}
+
+
+def _add_samples(
+    tar: TarWriter, samples: Iterable[Kept], label_indices: dict[str, int], threads: int, lost: list[tuple[str, str]]
+) -> Iterator[dict[str, Any]]:
+    def picture(kept: Kept) -> tuple[Kept, bytes | BadSample]:
+        try:
+            return kept, images.stored_jpeg(fetch(kept.sample, kept.checksum))
+        except BadSample as failure:
+            return kept, failure
+
+    for kept, jpeg in files.ahead(picture, samples, threads):
+        sample, record = kept.sample, kept.record
+        if isinstance(jpeg, BadSample):
+            lost.append((sample.id, str(jpeg)))
+            continue
+        row = _annotation(kept)
+        key = row["key"]
+        text = json.dumps(record | {"metadata": json.loads(sample.metadata)} if sample.metadata else record).encode()
+        row["image_offset"], row["image_size"] = tar.add(f"{key}.jpg", jpeg), len(jpeg)
+        row["record_offset"], row["record_size"] = tar.add(f"{key}.json", text), len(text)
+        if sample.label in label_indices:
+            tar.add(f"{key}.cls", str(label_indices[sample.label]).encode())
+        if sample.captions:
+            tar.add(f"{key}.txt", sample.captions[0].encode())
+        yield row
+
+
+def _tabulate(rows: Iterator[dict[str, Any]], advance: Callable[[int], None]) -> pa.Table:
+    tables = [ANNOTATION_SCHEMA.empty_table()]
+    for some in files.chunked(rows, _ROWS_AT_ONCE):
+        tables.append(pa.Table.from_pylist(some, ANNOTATION_SCHEMA))
+        advance(len(some))
+    return pa.concat_tables(tables)
