@@ -82,7 +82,9 @@ def _sections(assignments: list[str]) -> dict[str, Any]:
         if not (equals and dot):
             raise LabelmillError(f"--set takes section.key=value, such as decide.threshold=0.5, not {name!r}.")
         try:
-            value = json.loads(text) if text.startswith(("[", "{")) else None if text.lower() in ("none", "null") else text
+            value = (
+                json.loads(text) if text.startswith(("[", "{")) else None if text.lower() in ("none", "null") else text
+            )
         except ValueError as error:
             raise LabelmillError(f"Bad setting {name}: not JSON ({error}).") from None
         sections.setdefault(section, {})[key] = value
@@ -90,7 +92,11 @@ def _sections(assignments: list[str]) -> dict[str, Any]:
 
 
 def _run_flow(arguments: argparse.Namespace) -> None:
-    values = {name: value for name in ("source", "output", "preset", "limit") if (value := getattr(arguments, name)) is not None}
+    values = {
+        name: value
+        for name in ("source", "output", "preset", "limit")
+        if (value := getattr(arguments, name)) is not None
+    }
     sections = _sections(arguments.set)
     for name in sections.keys() & {"source", "output", "preset", "limit"}:
         raise LabelmillError(f"There is no setting {name}.{next(iter(sections[name]))}. `--help` lists them.")

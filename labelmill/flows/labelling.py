@@ -14,6 +14,8 @@ from prefect.cache_policies import NO_CACHE
 from labelmill.errors import LabelmillError
 from labelmill.flows.artifacts import progress, publish_summary
 from labelmill.settings.base import FlowSettings
+from labelmill.storage.cache import DamagedResult, discard_damaged
+from labelmill.storage.files import log
 from labelmill.tasks.cluster import Cluster
 from labelmill.tasks.run import Run
 from labelmill.tasks.stage import Stage
@@ -67,9 +69,22 @@ def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]],
                 launch = LAUNCH.get() or Launch(Cluster(settings.run.address, cleanup), time.time())
                 _forward_logs(cleanup)
                 _LAST_STEP.set(None)
-                summary = steps(Run(name, settings, launch.cluster, progress, cleanup, launch.started))
+                try:
+                    summary = attempt(settings, launch)
+                except DamagedResult as error:
+                    log.warning("%s Starting again, to make it anew.", error)
+                    summary = attempt(settings, launch)
             publish_summary(summary)
             return summary
+
+        def attempt(settings: S, launch: Launch) -> Summary:
+            with ExitStack() as cleanup:
+                run = Run(name, settings, launch.cluster, progress, cleanup, launch.started)
+                try:
+                    return steps(run)
+                except DamagedResult:
+                    discard_damaged(run.results_used)
+                    raise
 
         # Prefect builds its form from the signature and the docstring.
         fields = declared.model_fields
@@ -86,12 +101,14 @@ def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]],
 
 def _parameter(name: str, field: Any) -> inspect.Parameter:
     default = inspect.Parameter.empty if field.is_required() else field.default
-    return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=field.annotation)
+    return inspect.Parameter(
+        name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=field.annotation
+    )
 
 
 def _forward_logs(cleanup: ExitStack) -> None:
     """Send labelmill's log to the run's log, where an expected failure shows its message and no traceback."""
-    run_log, log = prefect.get_run_logger(), logging.getLogger("labelmill")
+    run_log = prefect.get_run_logger()
 
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

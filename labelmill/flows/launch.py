@@ -27,7 +27,7 @@ def launch(entry: FlowEntry, values: dict[str, Any]) -> "Summary":
         cleanup.enter_context(patch.dict(os.environ, server.NO_TELEMETRY))
         cleanup.enter_context(console_log())
         # It boots while this process does its imports and starts Ray.
-        embedded = None if os.environ.get("PREFECT_API_URL") else cleanup.enter_context(_embedded_server())
+        embedded = None if os.environ.get("PREFECT_API_URL") else cleanup.enter_context(embedded_server())
 
         from labelmill.storage import files
         from labelmill.storage.output import check_output
@@ -49,7 +49,7 @@ def launch(entry: FlowEntry, values: dict[str, Any]) -> "Summary":
         if embedded and not get_current_settings().api.url and not FlowRunContext.get():
             embedded[0].wait_until_ready()
             cleanup.enter_context(temporary_settings(embedded[1]))
-            cleanup.callback(_flush_prefect)
+            cleanup.callback(flush_prefect)
         else:
             check_server()
         cleanup.enter_context(_quiet_prefect())
@@ -63,7 +63,7 @@ def relabel_imagenet(source: str | os.PathLike[str], output: str | os.PathLike[s
 
 
 @contextmanager
-def _embedded_server() -> Iterator[tuple[server.Server, dict[Any, Any]]]:
+def embedded_server() -> Iterator[tuple[server.Server, dict[Any, Any]]]:
     """A private server with a database of its own. Also yields the client's settings for it."""
     password = f"labelmill:{secrets.token_hex(16)}"
     with tempfile.TemporaryDirectory(prefix="labelmill-") as home:
@@ -89,7 +89,7 @@ def check_server() -> None:
             raise LabelmillError(f"Cannot reach Prefect at {address} ({error}). Start it, or unset PREFECT_API_URL.")
 
 
-def _flush_prefect() -> None:
+def flush_prefect() -> None:
     from prefect.events.worker import EventsWorker
 
     EventsWorker.drain_all(timeout=5)

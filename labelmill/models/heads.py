@@ -73,7 +73,8 @@ def train(heads: Heads, examples: Examples, epochs: int) -> None:
         chosen = np.sort(random.integers(len(rows), size=batch))
         views = random.integers(features.shape[1], size=batch)
         inputs, targets, left_out = (
-            torch.from_numpy(array).to(device) for array in (features[rows[chosen], views], labels[chosen], folds[chosen])
+            torch.from_numpy(array).to(device)
+            for array in (features[rows[chosen], views], labels[chosen], folds[chosen])
         )
         keep = (torch.rand(inputs.shape, generator=noise, device=device) >= _DROPOUT) / (1 - _DROPOUT)
         losses = F.cross_entropy(heads(inputs, keep=keep).mT, targets.expand(heads.folds, -1), reduction="none")

@@ -11,7 +11,7 @@ from labelmill.models.pooling import cell_weights, with_whole_image
 from labelmill.models.scorer import Scorer
 
 _PROMPT = "a photo with a {} in it."
-_SAME_MEANING = 0.97
+_SAME_MEANING = 0.925  # "woman" is no rival of "person"
 _WINDOWS_PER_SIDE, _WINDOW_SIDE = 4, 5 / 14
 _TOUCHING = 0.25
 
@@ -21,7 +21,9 @@ class RegionScorer:
         self._scorer, self._classes = scorer, len(classes)
         # Without rivals such as "grass" and "wall", a mask of the background would have to be one of the classes.
         words = files("labelmill.models").joinpath("backgrounds.txt").read_text().splitlines()
-        named, rivals = (scorer.embed_vocabulary([_PROMPT.format(name) for name in names]) for names in (classes, words))
+        named, rivals = (
+            scorer.embed_vocabulary([_PROMPT.format(name) for name in names]) for names in (classes, words)
+        )
         self._texts = torch.cat([named, rivals[(rivals @ named.T).amax(1) < _SAME_MEANING]]) * scorer.scale
 
     def __call__(self, tokens: Tensor, coverages: Tensor) -> tuple[Tensor, Tensor, Tensor]:

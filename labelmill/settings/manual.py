@@ -6,13 +6,17 @@ from collections.abc import Iterator
 
 from pydantic_core import to_jsonable_python
 
+from labelmill.settings import FLOWS
 from labelmill.settings.base import FlowSettings
 
 
 def settings_help(settings: type[FlowSettings]) -> str:
     lines = ["settings, with the cpu preset's values:"]
     for name, default, description in _described(settings):
-        lines += [f"  {name}={default}", *textwrap.wrap(description, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)]
+        lines += [
+            f"  {name}={default}",
+            *textwrap.wrap(description, 100, initial_indent=" " * 6, subsequent_indent=" " * 6),
+        ]
     return "\n".join(lines)
 
 
@@ -35,3 +39,22 @@ def _described(settings: type[FlowSettings]) -> Iterator[tuple[str, str, str]]:
 def _text(value: object) -> str:
     plain = to_jsonable_python(value, exclude_none=True)
     return plain if isinstance(plain, str) else "none" if plain is None else json.dumps(plain)
+
+
+def settings_page() -> str:
+    parts = [
+        "# Settings",
+        "`make docs` writes this page from the declarations in `labelmill/settings`.",
+        "On the command line, a setting is `--set section.key=value`; `none` clears a value, and a list is JSON. In Python"
+        ' and in Prefect, each section is one parameter that takes an object: `decide={"threshold": 0.5}`. A value that'
+        " you give wins over the preset's. The defaults below are the `cpu` preset.",
+        "## Every flow",
+        settings_table(FlowSettings),
+    ]
+    for name, entry in FLOWS.items():
+        parts += [f"## {name}", settings_table(entry.settings, without=FlowSettings)]
+    return "\n\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(settings_page())

@@ -91,7 +91,13 @@ class RelabelSettings(FlowSettings):
             "features": {"model": "facebook/dinov3-vitl16-pretrain-lvd1689m", "size": 512},
             "maskcut": {
                 "cuts": [
-                    {"model": "facebook/dinov3-vitb16-pretrain-lvd1689m", "size": 768, "tau": 0.35, "n": 4, "crf": False},
+                    {
+                        "model": "facebook/dinov3-vitb16-pretrain-lvd1689m",
+                        "size": 768,
+                        "tau": 0.35,
+                        "n": 4,
+                        "crf": False,
+                    },
                     {"model": "facebook/dinov2-with-registers-giant", "size": 672, "tau": 0.12},
                     {"model": _DINOV2_L, "size": 448, "tau": 0.12},
                     {"model": "facebook/dino-vitb8", "size": 480, "feature": "keys", "tau": 0.15},

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -31,14 +32,27 @@ def result_digest(url: str) -> str:
     return url.rpartition("-")[2].removesuffix(".parquet")
 
 
-def read_result(url: str, columns: Iterable[str] | None = None) -> pa.Table:
-    try:
+class DamagedResult(LabelmillError):
+    pass
+
+
+def _intact(url: str) -> bytes | None:
+    with suppress(FileNotFoundError):
         data = files.read(url)
-    except FileNotFoundError:
-        raise LabelmillError(f"The cached result {url} was deleted during the run. Run again.") from None
-    if files.fingerprint(data) != result_digest(url):
-        files.remove(url)
-        raise LabelmillError(f"The cached result {url} was damaged, and has been removed. Run again.")
+        if files.fingerprint(data) == result_digest(url):
+            return data
+    return None
+
+
+def discard_damaged(urls: Iterable[str]) -> None:
+    for url in urls:
+        if _intact(url) is None:
+            files.remove(url)
+
+
+def read_result(url: str, columns: Iterable[str] | None = None) -> pa.Table:
+    if (data := _intact(url)) is None:
+        raise DamagedResult(f"The cached result {url} is damaged or gone.")
     file = pq.ParquetFile(pa.BufferReader(data))
     wanted = None if columns is None else {"id", "error", *columns}
     return file.read([name for name in file.schema_arrow.names if not wanted or name in wanted], use_threads=False)

@@ -70,7 +70,7 @@ class Dataset:
     def _table(self, part: dict[str, Any], columns: Sequence[str] | None) -> Any:
         url = f"{self.folder}/{part['url']}"
         try:
-            return files.read_table(url, columns and list(columns) or None)
+            return files.read_table(url, (columns and list(columns)) or None)
         except (OSError, ValueError) as error:
             raise self._damaged(url) from error
 
@@ -79,7 +79,9 @@ class Dataset:
         try:
             image = Image.open(io.BytesIO(data[:image_size]), formats=("JPEG",))
             image.load()
-            return image if image.mode == "RGB" else image.convert("RGB"), json.loads(data[record_offset - image_offset :])
+            return image if image.mode == "RGB" else image.convert("RGB"), json.loads(
+                data[record_offset - image_offset :]
+            )
         except (OSError, ValueError) as error:
             raise self._damaged(self.tar_url(shard)) from error
 

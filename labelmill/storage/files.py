@@ -199,7 +199,9 @@ def list_folder(url: str) -> list[Entry]:
     except PermissionError:
         raise LabelmillError(f"Cannot list {url}: permission denied.") from None
     inside = filesystem(url)._strip_protocol(url) + "/"
-    named = ((info["name"].removeprefix(inside).rstrip("/"), info) for info in listing if info["name"].startswith(inside))
+    named = (
+        (info["name"].removeprefix(inside).rstrip("/"), info) for info in listing if info["name"].startswith(inside)
+    )
     return sorted({name: _remote_entry(f"{url}/{name}", info) for name, info in named if name}.values())
 
 

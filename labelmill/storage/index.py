@@ -78,7 +78,9 @@ class Published:
         files.patiently(self._url, put)
 
     def _lost(self) -> LabelmillError:
-        return LabelmillError(f"Another run published to {self.folder} first. Its dataset stands; run again to update it.")
+        return LabelmillError(
+            f"Another run published to {self.folder} first. Its dataset stands; run again to update it."
+        )
 
 
 def encode_index(index: Index) -> bytes:

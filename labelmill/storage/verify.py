@@ -78,4 +78,6 @@ def _fault(folder: str, file: dict[str, Any]) -> str | None:
                 digest.update(block)
         return digest.hexdigest()
 
-    return f"{file['url']} is altered: its checksum differs" if files.patiently(url, checksum) != file["sha256"] else None
+    return (
+        f"{file['url']} is altered: its checksum differs" if files.patiently(url, checksum) != file["sha256"] else None
+    )

@@ -32,7 +32,11 @@ class Cluster:
         environment = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
         if not self._address:
             # Whoever reaches Ray can run code. The first makes it listen on loopback, and is read on import.
-            environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
+            environment |= {
+                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+                "RAY_AUTH_MODE": "token",
+                "RAY_AUTH_TOKEN": _TOKEN,
+            }
         self._cleanup.enter_context(patch.dict(os.environ, environment))
         import ray
 

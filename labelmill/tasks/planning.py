@@ -54,7 +54,9 @@ def make_plan(run: Run, found: Survey) -> None:
         shards = plan_shards(
             found.samples, run.output, load_plan(run.output), settings.run.seed, settings.limit, settings.run.shard_size
         )
-        run.plan = Plan(run.output, run.flow, run.source, settings.preset, found.labels, shards, len(found.samples), trial)
+        run.plan = Plan(
+            run.output, run.flow, run.source, settings.preset, found.labels, shards, len(found.samples), trial
+        )
         save_plan(run.plan)
     if trial:
         run.note(f"This is a trial on {run.plan.count:,} random samples of {run.plan.source_count:,}.")

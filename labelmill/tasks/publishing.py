@@ -2,26 +2,24 @@
 
 import json
 import time
-from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files, versions
-from labelmill.storage.index import FORMAT, Index, Published
+from labelmill.storage.index import Index, Published
 from labelmill.storage.samples import REJECT_SCHEMA
-from labelmill.storage.verify import damaged_files, note_checked
-from labelmill.tasks.deciding import Decided, Decider, Kept, decide_shard
+from labelmill.storage.verify import note_checked
+from labelmill.tasks.deciding import Decider
 from labelmill.tasks.planning import check_readable
 from labelmill.tasks.report.page import render_report
 from labelmill.tasks.report.tally import Tally
 from labelmill.tasks.run import Run
 from labelmill.tasks.summary import Summary, summarise
 from labelmill.tasks.updating import WRITING, Part, Updater
-from labelmill.tasks.writing import NotTheSame, Span, Written, deal_evenly, file_entry, write_tar
+from labelmill.tasks.writing import file_entry
 
 
 def publish(run: Run, decider: Decider) -> Summary:
@@ -44,10 +42,15 @@ def publish(run: Run, decider: Decider) -> Summary:
     rejected_bytes = files.table_bytes(rejected)
     index |= {"rejected": file_entry("rejected.parquet", len(rejected), rejected_bytes), "lineage": run.lineage()}
     changed = before is None or any(before.get(field) != value for field, value in index.items())
-    index["published"] = datetime.now(UTC).isoformat(timespec="seconds") if changed or not before else before["published"]
+    index["published"] = (
+        datetime.now(UTC).isoformat(timespec="seconds") if changed or not before else before["published"]
+    )
 
     summary = summarise(run, folder, index, tally)
-    companions = {"rejected.parquet": rejected_bytes, "report.html": render_report(run, summary, tally, rejected).encode()}
+    companions = {
+        "rejected.parquet": rejected_bytes,
+        "report.html": render_report(run, summary, tally, rejected).encode(),
+    }
     _commit(run, published, index if changed else None, companions)
     note_checked(folder, index)
     summary.seconds = time.time() - run.started

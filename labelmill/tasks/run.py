@@ -34,7 +34,9 @@ class Run(Generic[S]):
     published: Published
     unplanned: list[Any]  # Arrow tables of the samples that were rejected without being read
 
-    def __init__(self, flow: str, settings: S, cluster: Cluster, progress: Progress, cleanup: ExitStack, started: float) -> None:
+    def __init__(
+        self, flow: str, settings: S, cluster: Cluster, progress: Progress, cleanup: ExitStack, started: float
+    ) -> None:
         self.flow, self.settings, self.progress, self.cleanup, self.started = flow, settings, progress, cleanup, started
         self.source, self.output = files.absolute(settings.source), files.absolute(settings.output)
         self.cache = files.absolute(settings.run.cache or f"{self.output}/cache")

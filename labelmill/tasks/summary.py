@@ -43,7 +43,9 @@ class Summary:
             f"{LIKELY} or more; {self.rejected:,} rejected. Took {duration(self.seconds)}."
         ]
         if projection := self.projection:
-            time_needed = duration(projection.seconds) if projection.seconds else "an unknown time (the trial was cached)"
+            time_needed = (
+                duration(projection.seconds) if projection.seconds else "an unknown time (the trial was cached)"
+            )
             lines.append(
                 f"Projected for all {projection.samples:,} samples: {time_needed}, "
                 f"{size(projection.dataset_bytes)} of dataset and {size(projection.cache_bytes)} of cache."

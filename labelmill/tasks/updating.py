@@ -108,5 +108,3 @@ class Updater:
         )
         self.written += written.table["nsamples"]
         return written
-
-

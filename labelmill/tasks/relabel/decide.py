@@ -37,7 +37,12 @@ def decide(settings: DecideSettings, classes: Classes, sample: Sample, row: Row)
     found = zip(row["mask_scores"], row["mask_classes"], row["masks"], row["mask_repeats"])
     for score, index, counts, repeats in sorted(found, reverse=True):
         mask = {"size": [row["height"], row["width"]], "counts": counts}
-        region = {"name": classes.names[index], "index": index, "score": round(score, 4), "box": masks.bounding_box(mask)}
+        region = {
+            "name": classes.names[index],
+            "index": index,
+            "score": round(score, 4),
+            "box": masks.bounding_box(mask),
+        }
         if region["score"] < threshold:
             verdict.dropped.append(region | {"reason": "under the threshold"})
         elif repeats and threshold > 0:

@@ -29,7 +29,9 @@ def _brought(run: Run[RelabelSettings], labeler: SavedLabeler) -> SavedLabeler:
     data = files.read(labeler.url)
     url = f"{run.output}/labeler/{files.fingerprint(data)}.safetensors"
     files.write(url, data)
-    run.note(f"The labeler comes from {run.settings.labeler.path}, and was fitted on {labeler.about['images']:,} images.")
+    run.note(
+        f"The labeler comes from {run.settings.labeler.path}, and was fitted on {labeler.about['images']:,} images."
+    )
     return labeler._replace(url=url)
 
 

@@ -46,7 +46,9 @@ class NameMasks(Stage):
 
         row, count, fold = item.row, len(self._classes.names), rows.fold_of(item.sample.id)
         features = rows.features(row)[:, 0]
-        judged = self._labeler.judge(features, fold, rows.unshortlist(row["teacher"], count) if "teacher" in row else None)
+        judged = self._labeler.judge(
+            features, fold, rows.unshortlist(row["teacher"], count) if "teacher" in row else None
+        )
         top_scores, top_classes = (values.tolist() for values in judged.exp().max(1))
         names, scores = top_classes[1:], top_scores[1:]
         if self.calibrate and names:

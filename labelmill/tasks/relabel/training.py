@@ -88,7 +88,9 @@ def train_labeler(
             )
     trusted = _names_mean_something(images, sizes)
     if not trusted:
-        notes.append("The scorer was ignored: the class names do not describe their images. Plain names would find more.")
+        notes.append(
+            "The scorer was ignored: the class names do not describe their images. Plain names would find more."
+        )
     return labeler, {"images": len(images.labels), "notes": notes, "scorer": trusted}
 
 
@@ -141,8 +143,12 @@ def _learn_prototypes(labeler: Labeler, images: _Images, selected: heads.Example
         unit = F.normalize(torch.from_numpy(images.features[chosen, 0]).float())
         sums.index_put_((torch.from_numpy(folds % _PROBE_FOLDS), torch.from_numpy(labels)), unit, accumulate=True)
     labeler.statistics["prototypes"] = F.normalize(sums.sum(0) - sums, dim=2)
-    best = np.array([labeler.likeness(features, fold)[:, label].max().item() for _, features, label, fold in images.each()])
-    usual = (np.bincount(images.labels, best, classes) + best.mean()) / (np.bincount(images.labels, minlength=classes) + 1)
+    best = np.array(
+        [labeler.likeness(features, fold)[:, label].max().item() for _, features, label, fold in images.each()]
+    )
+    usual = (np.bincount(images.labels, best, classes) + best.mean()) / (
+        np.bincount(images.labels, minlength=classes) + 1
+    )
     labeler.statistics["likeness"] = torch.from_numpy(usual).float()
 
 

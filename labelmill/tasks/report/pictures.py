@@ -42,7 +42,9 @@ def draw_card(example: Example) -> Card | None:
         drawn = sum(chip.colour in _COLOURS for chip in chips)
         colour = _ORIGINAL_COLOUR if label["source"] == "original" else _COLOURS[drawn % len(_COLOURS)]
         shown = label["score"] >= LIKELY
-        chips.append(Chip(label["name"], label["score"], label["source"], colour if shown else None, label["name"] == focus))
+        chips.append(
+            Chip(label["name"], label["score"], label["source"], colour if shown else None, label["name"] == focus)
+        )
     picture = draw_record(image, kept.record, {chip.name: chip.colour for chip in chips if chip.colour})
     url = "data:image/jpeg;base64," + base64.b64encode(images.encode_jpeg(picture, quality=82)).decode()
     return Card(kept.sample.id, url, next(iter(kept.record["captions"]), None), chips)

@@ -1,0 +1,73 @@
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+# Prefect and Ray read these when they are imported.
+_HOME = tempfile.TemporaryDirectory(prefix="labelmill-tests-")
+os.environ["PREFECT_HOME"] = _HOME.name
+os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
+for _name in ("PREFECT_API_URL", "RAY_ADDRESS"):
+    os.environ.pop(_name, None)
+
+import pytest  # noqa: E402
+
+from labelmill.errors import LabelmillError  # noqa: E402
+from labelmill.models.weights import fetch_weights  # noqa: E402
+from tests.helpers import program  # noqa: E402
+
+
+@pytest.fixture(scope="module")
+def engine():
+    """One real Prefect server and one real Ray for a module's runs, which would otherwise each start their own."""
+    from prefect.settings import temporary_settings
+
+    from labelmill.flows.launch import embedded_server, flush_prefect
+    from labelmill.tasks.cluster import Cluster
+
+    with ExitStack() as cleanup:
+        server, client = cleanup.enter_context(embedded_server())
+        Cluster(None, cleanup).connect()
+        server.wait_until_ready()
+        cleanup.enter_context(pytest.MonkeyPatch.context()).setenv("PREFECT_API_URL", client["api.url"])
+        cleanup.enter_context(temporary_settings(client))
+        cleanup.callback(flush_prefect)
+        yield
+
+
+@pytest.fixture(scope="session")
+def siglip():
+    try:
+        return fetch_weights("timm/ViT-B-16-SigLIP")
+    except LabelmillError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def tiny_backbones(tmp_path_factory):
+    """The four real architectures, tiny and with random weights, by family."""
+    import torch
+    import transformers
+
+    size = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    configs = {
+        "dino": transformers.ViTConfig(patch_size=8, intermediate_size=64, **size),
+        "dinov2": transformers.Dinov2Config(patch_size=14, **size),
+        "registers": transformers.Dinov2WithRegistersConfig(patch_size=14, num_register_tokens=4, **size),
+        "dinov3": transformers.DINOv3ViTConfig(patch_size=16, intermediate_size=64, num_register_tokens=4, **size),
+    }
+    folders = {family: str(tmp_path_factory.mktemp(family)) for family in configs}
+    torch.manual_seed(0)
+    for family, config in configs.items():
+        transformers.AutoModel.from_config(config).save_pretrained(folders[family])
+    return folders
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"))
+        yield browser.new_page(viewport={"width": 1400, "height": 1000})
+        browser.close()

@@ -1,0 +1,135 @@
+import hashlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+
+import labelmill
+from labelmill.storage import files
+from labelmill.storage.verify import verify
+
+ROOT = Path(__file__).parent.parent
+
+
+def photo(name):
+    return Image.fromarray(getattr(skimage.data, name)()).convert("RGB")
+
+
+def make_source(folder, count, start=0, classes=("ant", "bee", "cat"), side=24):
+    """Class folders of small distinct JPEGs. Returns their ids."""
+    ids = []
+    for number in range(start, start + count):
+        random = np.random.default_rng(number)
+        pixels = random.integers(0, 200, 3) + random.integers(0, 55, (side, side + 8, 3))
+        path = Path(folder, classes[number % len(classes)], f"{number:05d}.jpg")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(path)
+        ids.append(f"{path.parent.name}/{path.name}")
+    return ids
+
+
+def records(dataset):
+    return {record["id"]: record for _, record in labelmill.open_dataset(dataset)}
+
+
+def rejects(dataset):
+    return {row["id"]: row["reason"] for row in files.read_table(f"{dataset}/rejected.parquet").to_pylist()}
+
+
+def assert_accounts_for(dataset, ids):
+    opened = labelmill.open_dataset(dataset)
+    assert verify(opened) == []
+    assert sorted([*(record["id"] for _, record in opened), *rejects(dataset)]) == sorted(ids)
+
+
+def snapshot(folder):
+    """The content and the time of change of every file."""
+    paths = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path): (hashlib.sha256(path.read_bytes()).hexdigest(), path.stat().st_mtime_ns) for path in paths}
+
+
+def batches(journal):
+    path = Path(journal, "batches")
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def processed(journal):
+    return [name for batch in batches(journal) for name in batch["ids"]]
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def standalone_environment(**extra):
+    """As in a user's shell: without the Prefect server and the Ray of the test session."""
+    ours = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_API", "RAY_"))}
+    return ours | extra
+
+
+def start_toy(source, output, environment=None, **settings):
+    command = [
+        sys.executable,
+        "-m",
+        "tests.toy",
+        json.dumps({"source": str(source), "output": str(output), **settings}),
+    ]
+    return subprocess.Popen(
+        command,
+        env=environment or standalone_environment(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "labelmill", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **{"env": standalone_environment(), **options})
+
+
+def program(name):
+    path = shutil.which(name, path=os.pathsep.join([str(ROOT / ".tools/bin"), f"{sys.prefix}/bin", os.environ["PATH"]]))
+    return path or pytest.skip(f"{name} is not installed")
+
+
+def listening_addresses(process):
+    import psutil
+
+    found = set()
+    for member in (process, *process.children(recursive=True)):
+        try:
+            found |= {one.laddr.ip for one in member.net_connections() if one.status == psutil.CONN_LISTEN}
+        except psutil.NoSuchProcess:
+            continue
+    return {address.removeprefix("::ffff:") for address in found}
+
+
+def all_ended(processes):
+    import psutil
+
+    def ended(process):
+        try:
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(ended, processes))

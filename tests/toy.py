@@ -1,0 +1,121 @@
+"""A labelling flow with a trivial model, on the real pipeline. Its stage can be made slow, or made to fail.
+
+python -m tests.toy '{"source": ..., "output": ...}'
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import pyarrow as pa
+
+from labelmill.errors import LabelmillError
+from labelmill.flows.launch import launch
+from labelmill.settings import FlowEntry
+from labelmill.settings.base import FlowSettings, Section
+from labelmill.storage.samples import Verdict
+from labelmill.tasks.stage import Stage
+
+
+class Behaviour(Section):
+    threshold: float = 0.5
+    journal: str | None = None  # a folder; each batch appends a line of JSON to `batches` in it
+    seconds: float = 0  # per image
+    poison: str = "nothing"  # ids that hold this kill their worker
+    broken: str = "nothing"  # ids that hold this raise an exception
+    die_once_on: str | None = None
+    largest_batch: int = 1000
+
+
+class ToySettings(FlowSettings):
+    """Say how red each image is."""
+
+    toy: Behaviour = Behaviour()
+
+
+@dataclass
+class Redness(Stage):
+    name: ClassVar = "redness"
+    title: ClassVar = "Measure redness"
+    columns: ClassVar = [("redness", pa.float64())]
+
+    behaviour: Behaviour
+
+    def identity(self):
+        return self.name
+
+    def prepare(self, sample, row, image):
+        return image.getpixel((0, 0))[0] / 255
+
+    def process(self, batch):
+        behaviour, ids, started = self.behaviour, [item.sample.id for item in batch], time.time()
+        if len(batch) > behaviour.largest_batch:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        if any(behaviour.broken in name for name in ids):
+            raise ValueError("the model is broken")
+        if behaviour.die_once_on in ids and not Path(behaviour.journal, "died").exists():
+            Path(behaviour.journal, "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        if any(behaviour.poison in name for name in ids):
+            os.kill(os.getpid(), signal.SIGKILL)
+        time.sleep(behaviour.seconds * len(batch))
+        if behaviour.journal:
+            self._note(ids, started)
+        return [{"redness": item.prepared} for item in batch]
+
+    def _note(self, ids, started):
+        import ray
+
+        context = ray.get_runtime_context()
+        entry = {"ids": ids, "start": started, "end": time.time(), "pid": os.getpid(), "node": context.get_node_id()}
+        entry |= {"gpus": ray.get_gpu_ids(), "threads": os.environ["OMP_NUM_THREADS"]}
+        with open(f"{self.behaviour.journal}/batches", "a") as journal:
+            journal.write(json.dumps(entry) + "\n")
+
+
+def _steps(run):
+    from labelmill.flows.labelling import stage_step, step
+    from labelmill.tasks.deciding import Decider
+    from labelmill.tasks.planning import make_plan, survey
+    from labelmill.tasks.publishing import publish
+
+    found = step("Survey", survey)(run, "label")
+    step("Plan", make_plan)(run, found)
+    classes, threshold = ["red", *found.labels], run.settings.toy.threshold
+    indices = {name: index for index, name in enumerate(classes)}
+    del found
+
+    def decide(sample, row):
+        labels = [{"name": sample.label, "index": indices[sample.label], "score": 1.0, "source": "original"}]
+        red = {"name": "red", "index": 0, "score": row["redness"], "source": "region"}
+        return Verdict([*labels, red] if row["redness"] >= threshold else labels)
+
+    redness = stage_step(run, Redness(run.settings.toy))
+    return step("Publish", publish)(run, Decider([redness], ["redness"], decide, classes, indices))
+
+
+def __getattr__(name):
+    """The flow is made on demand, so that the workers do not import Prefect."""
+    if name != "flow":
+        raise AttributeError(name)
+    from labelmill.flows.labelling import labelling_flow
+
+    return labelling_flow("toy", ToySettings)(_steps)
+
+
+def run_toy(source, output, **settings):
+    return launch(FlowEntry(ToySettings, "tests.toy"), {"source": source, "output": output, **settings})
+
+
+if __name__ == "__main__":
+    from tests import toy
+
+    try:
+        print(*toy.run_toy(**json.loads(sys.argv[1])).lines(), sep="\n")
+    except LabelmillError as error:
+        sys.exit(f"labelmill: {error}")
