@@ -52,7 +52,7 @@ def test_mistakes_get_one_line_and_no_output(tmp_path, monkeypatch, capsys, argu
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, labelmill.cli as cli\ntry: cli.main(['relabel-imagenet', '-h'])\nexcept SystemExit: print(*sys.modules)"
+    code = "import sys, labelmill.cli as cli\ntry: cli.main(['relabel-imagenet', '-h'])\nfinally: print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "decide.threshold=none" in words and not {"torch", "prefect", "ray", "pyarrow", "numpy"} & set(words)
 

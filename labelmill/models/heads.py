@@ -1,6 +1,7 @@
 """Classifiers of pooled features, cross-fitted: one per fold, which never sees that fold's images."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Heads(nn.Module):
     def __init__(self, folds: int, features: int, hidden: int, classes: int) -> None:
         super().__init__()
         sizes = [features, hidden, classes] if hidden else [features, classes]
-        self.weights = nn.ParameterList(torch.zeros(folds, a, b) for a, b in zip(sizes, sizes[1:]))
+        self.weights = nn.ParameterList(torch.zeros(folds, a, b) for a, b in pairwise(sizes))
         self.biases = nn.ParameterList(torch.zeros(folds, 1, size) for size in sizes[1:])
         if hidden:
             nn.init.normal_(self.weights[0], std=1 / _FEATURE_LENGTH, generator=torch.Generator().manual_seed(0))

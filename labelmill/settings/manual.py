@@ -45,9 +45,9 @@ def settings_page() -> str:
     parts = [
         "# Settings",
         "`make docs` writes this page from the declarations in `labelmill/settings`.",
-        "On the command line, a setting is `--set section.key=value`; `none` clears a value, and a list is JSON. In Python"
-        ' and in Prefect, each section is one parameter that takes an object: `decide={"threshold": 0.5}`. A value that'
-        " you give wins over the preset's. The defaults below are the `cpu` preset.",
+        "On the command line, a setting is `--set section.key=value`; `none` clears a value, and a list is JSON."
+        ' In Python and in Prefect, each section is one parameter that takes an object: `decide={"threshold": 0.5}`.'
+        " A value that you give wins over the preset's. The defaults below are the `cpu` preset.",
         "## Every flow",
         settings_table(FlowSettings),
     ]

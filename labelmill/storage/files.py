@@ -30,6 +30,7 @@ R = TypeVar("R")
 REMOTE_REQUESTS = 32
 _PATIENCE_SECONDS = 300
 _SCHEME = re.compile(r"([a-z][a-z0-9]+)://")
+_SET_UP_ERROR = re.compile("Credentials|Validation|Profile")  # in the names of botocore's exceptions
 log = logging.getLogger("labelmill")
 
 
@@ -86,19 +87,19 @@ def _filesystem(protocol: str) -> fsspec.AbstractFileSystem:
         raise LabelmillError(f"Cannot use {protocol}:// locations: {error}") from None
 
 
-def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T]) -> T:
+def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T], seconds: float = _PATIENCE_SECONDS) -> T:
     """Make a request. An object store that is down is waited for; one that refuses is not."""
     if not is_remote(url):
         return request(filesystem(url))
 
     def may_pass(error: BaseException) -> bool:
         refused = isinstance(error, FileNotFoundError | FileExistsError | PermissionError | LabelmillError)
-        return isinstance(error, Exception) and not refused and "Credentials" not in type(error).__name__
+        return isinstance(error, Exception) and not refused and not _SET_UP_ERROR.search(type(error).__name__)
 
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(may_pass),
         wait=tenacity.wait_random_exponential(max=10),
-        stop=tenacity.stop_after_delay(_PATIENCE_SECONDS),
+        stop=tenacity.stop_after_delay(seconds),
         before_sleep=lambda state: state.attempt_number == 1 and log.warning("Waiting for the store of %s", url),
         reraise=True,
     )
@@ -111,7 +112,7 @@ def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T]) -> T:
 
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
-    return patiently(url, lambda fs: fs.cat_file(url, start, end))
+    return patiently(url, lambda fs: fs.cat_file(url, start=start, end=end))
 
 
 def open_file(url: str) -> IO[bytes]:
@@ -171,11 +172,11 @@ def remove_if_empty(folder: str) -> None:
             os.rmdir(folder)
 
 
-def describe(url: str) -> Entry | None:
+def describe(url: str, patience: float = _PATIENCE_SECONDS) -> Entry | None:
     """Size and stamp of a file or folder; None if it is not there."""
     try:
         if is_remote(url):
-            return _remote_entry(url, patiently(url, lambda fs: fs.info(url)))
+            return _remote_entry(url, patiently(url, lambda fs: fs.info(url), patience))
         status = os.stat(url)
     except (OSError, ValueError):
         return None
@@ -206,7 +207,7 @@ def list_folder(url: str) -> list[Entry]:
 
 
 def walk(url: str, prune: Callable[[str, list[Entry]], list[Entry]] = lambda _, entries: entries) -> Iterator[Entry]:
-    """Every file under a folder. `prune` chooses among each folder's entries. Links are followed, but not in circles."""
+    """Every file under a folder; `prune` chooses among a folder's entries. Links are followed, but not in loops."""
     level: list[tuple[str, frozenset[str]]] = [(url, frozenset())]
     while level:
         folders, level = level, []

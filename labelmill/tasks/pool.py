@@ -111,7 +111,7 @@ class Pool:
             self._actors.append(_Actor(handle, handle.load.remote(stage)))
 
     def _deal(self, queue: deque[tuple[Job, int]]) -> None:
-        """A second job hides the first one's reading and writing. One that has failed runs alone, to place the blame."""
+        """A second job hides the first one's reading and writing. One that failed runs alone, to place the blame."""
         for held in (0, 1):
             for actor in self._actors:
                 if not queue or actor.loading is not None or len(actor.jobs) != held:

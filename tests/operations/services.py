@@ -20,7 +20,6 @@ def kill_tree(process):
         for member in [root, *root.children(recursive=True)]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
-    process.wait()
 
 
 def answers(url):
@@ -43,6 +42,7 @@ class Minio:
 
     def stop(self):
         kill_tree(self.process)
+        self.process.wait()
 
 
 class SlowLink:
@@ -78,39 +78,20 @@ def s3_environment(port):
 
 
 class RayCluster:
-    """A head without CPUs or GPUs, and nodes that declare four GPUs each."""
-
-    def __init__(self, folder, environment, nodes=2):
-        self.address = f"127.0.0.1:{free_port()}"
-        self.environment = environment | {
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    def __init__(self, environment):
+        self.client_port = free_port()
+        environment = environment | {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": SECRET[::-1],
-            "RAY_health_check_period_ms": "1000",
-            "RAY_ADDRESS": self.address,
         }
-        self.folder, self.nodes = folder, []
-        port = self.address.split(":")[1]
-        self._start("--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={folder}")
-        for _ in range(nodes):
-            self._start(f"--address={self.address}", "--num-cpus=8", "--num-gpus=4")
-
-    def _start(self, *options):
-        log = self.folder / f"node-{len(self.nodes)}.log"
-        first_port = 21000 + 1000 * len(self.nodes)
-        ports = [
-            f"--min-worker-port={first_port}",
-            f"--max-worker-port={first_port + 999}",
-            "--dashboard-agent-listen-port=0",
-        ]
-        command = [f"{sys.prefix}/bin/ray", "start", "--block", "--object-store-memory=100000000", *ports, *options]
-        with log.open("w") as file:
-            environment = self.environment | {"PYTHONUNBUFFERED": "1"}
-            self.nodes.append(subprocess.Popen(command, env=environment, stdout=file, stderr=file))
-        wait_for(lambda: "Ray runtime started" in log.read_text() or self.nodes[-1].poll() is not None)
-        assert self.nodes[-1].poll() is None, log.read_text()
+        command = [sys.executable, "-m", "tests.operations.ray_nodes", str(self.client_port)]
+        self.process = subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        address, raylet = self.process.stdout.readline().split()
+        self.environment, self.last_node = environment | {"RAY_ADDRESS": address}, psutil.Process(int(raylet))
 
     def stop(self):
-        for node in reversed(self.nodes):
-            kill_tree(node)
+        kill_tree(self.process)

@@ -1,9 +1,7 @@
 """A Ray cluster of several nodes, with the source and the output on a real S3 server."""
 
 import json
-import tempfile
 import time
-from pathlib import Path
 
 import pytest
 
@@ -49,10 +47,9 @@ def s3(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(s3):
-    with tempfile.TemporaryDirectory() as folder:  # pytest's own paths are too long for Ray's sockets
-        cluster = RayCluster(Path(folder), standalone_environment(**s3_environment(s3.link.port)))
-        yield cluster
-        cluster.stop()
+    cluster = RayCluster(standalone_environment(**s3_environment(s3.link.port)))
+    yield cluster
+    cluster.stop()
 
 
 @pytest.fixture
@@ -180,10 +177,15 @@ def test_real_models_on_the_cluster_from_weights_fetched_ahead(s3, cluster, tmp_
     assert all(record["regions"] for record in records("s3://data/real").values())
 
 
+def test_through_rays_client_port_as_on_kubernetes(s3, cluster, start, undisturbed):
+    finish(start("s3://data/client", address=f"ray://127.0.0.1:{cluster.client_port}", workers=2))
+    assert_as_undisturbed("s3://data/client", s3, undisturbed)
+
+
 def test_a_node_killed(s3, cluster, start, undisturbed, tmp_path):
     """Last, because the cluster stays a node short."""
     driver = start("s3://data/node", seconds=0.15)
     wait_for(lambda: len({batch["pid"] for batch in batches(tmp_path)}) == 8)
-    kill_tree(cluster.nodes[-1])
+    kill_tree(cluster.last_node)
     assert "a worker failed" in finish(driver)
     assert_as_undisturbed("s3://data/node", s3, undisturbed)

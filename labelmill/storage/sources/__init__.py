@@ -14,7 +14,7 @@ from labelmill.storage.sources.options import ReadOptions
 
 
 def check_source(source: str) -> files.Entry:
-    entry = files.describe(source)
+    entry = files.describe(source, patience=0)  # at the start, silence more likely means a wrong address
     if entry is None:
         raise LabelmillError(f"The source {source} does not exist.")
     return entry
