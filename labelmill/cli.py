@@ -18,7 +18,8 @@ from labelmill.settings.manual import settings_help
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         return arguments.action(arguments) or 0
     except LabelmillError as error:

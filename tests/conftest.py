@@ -13,8 +13,11 @@ for _name in ("PREFECT_API_URL", "RAY_ADDRESS"):
 import pytest  # noqa: E402
 
 from labelmill.errors import LabelmillError  # noqa: E402
+from labelmill.flows.server import NO_TELEMETRY  # noqa: E402
 from labelmill.models.weights import fetch_weights  # noqa: E402
 from tests.helpers import program  # noqa: E402
+
+os.environ.update(NO_TELEMETRY)  # for the prefect command too
 
 
 @pytest.fixture(scope="module")

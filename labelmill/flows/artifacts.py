@@ -43,9 +43,9 @@ def progress(title: str, total: int, done: int) -> Iterator[Advance]:
             show()
 
     with bar:
+        show()
         yield advance
-        if artifact:
-            show()
+        show()
 
 
 def publish_summary(summary: Summary) -> None:

@@ -34,14 +34,14 @@ _SIDE_BY_SIDE = {
 def run_demo() -> "Summary":
     photos = Path(_FOLDER, "photos")
     try:
-        _lay_out(photos)
+        lay_out_photographs(photos)
     except OSError as error:
         raise LabelmillError(f"Cannot put the demo's photographs in {photos.absolute()}: {error}") from None
     # Without the scorer, the download is 190 MB instead of 1 GB.
     return relabel_imagenet(photos, Path(_FOLDER, "dataset"), preset="cpu", scorer={"model": None})
 
 
-def _lay_out(photos: Path) -> None:
+def lay_out_photographs(photos: Path) -> None:
     """Files that are there already stay as they are."""
     for name, shipped in _PHOTOGRAPHS.items():
         package, _, path = shipped.partition("/")

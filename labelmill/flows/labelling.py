@@ -91,7 +91,8 @@ def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]],
         signature = inspect.Signature([_parameter(key, field) for key, field in fields.items()])
         run_flow.__signature__ = signature  # type: ignore[attr-defined]
         run_flow.__annotations__ = {key: parameter.annotation for key, parameter in signature.parameters.items()}
-        run_flow.__doc__ = "Args:\n" + "".join(f"    {key}: {field.description}\n" for key, field in fields.items())
+        described = "".join(f"    {key}: {field.description}\n" for key, field in fields.items())
+        run_flow.__doc__ = f"{name}\n\nArgs:\n{described}"
         run_flow.__module__, run_flow.__name__, run_flow.__qualname__ = steps.__module__, steps.__name__, steps.__name__
         flow = prefect.flow(name=name, description=declared.__doc__, validate_parameters=False, persist_result=False)
         return flow(run_flow)
@@ -100,10 +101,10 @@ def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]],
 
 
 def _parameter(name: str, field: Any) -> inspect.Parameter:
-    default = inspect.Parameter.empty if field.is_required() else field.default
-    return inspect.Parameter(
-        name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=field.annotation
-    )
+    # A section starts empty: filled in, its values would count as the user's and overrule the preset.
+    default = inspect.Parameter.empty if field.is_required() else None if field.default is None else {}
+    annotation = field.rebuild_annotation()
+    return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
 
 
 def _forward_logs(cleanup: ExitStack) -> None:

@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import signal
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from typing import Any
+
+import psutil
 
 from labelmill.errors import LabelmillError
 from labelmill.flows import server
@@ -41,7 +44,27 @@ def serve(host: str, port: int) -> None:
                 flow.to_deployment("default", entrypoint_type=EntrypointType.MODULE_PATH, **_edits(name))
             )
             print(f"Serving {name}/default", flush=True)
-        asyncio.run(runner.start())
+        asyncio.run(_run_until_stopped(runner))
+
+
+async def _run_until_stopped(runner: Any) -> None:
+    """Prefect kills the runs in progress as it stops, which would orphan parts of their Ray."""
+    started: list[psutil.Process] = []
+
+    def stop() -> None:
+        started.extend(psutil.Process().children(recursive=True))
+        serving.cancel()
+
+    serving = asyncio.create_task(runner.start())
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        # After the runner has started, because it sets a handler of its own.
+        asyncio.get_running_loop().call_later(0.1, asyncio.get_running_loop().add_signal_handler, signal_number, stop)
+    with suppress(asyncio.CancelledError):
+        await serving
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            if process.ppid() != os.getpid():
+                process.kill()
 
 
 def _edits(flow: str) -> dict[str, Any]:

@@ -20,15 +20,14 @@ class Sample(NamedTuple):
     stamp: str = ""
     label: str | None = None
     captions: list[str] | None = None
+    tags: list[str] | None = None  # all its classes, where the source gives several
     metadata: str | None = None  # a JSON object: the source's other fields
     offset: int | None = None  # where the image starts, if `url` holds more than this image
     problem: str | None = None  # why it is a reject before anything is read
 
 
-SAMPLE_SCHEMA = pa.schema(
-    (name, {"size": pa.int64(), "offset": pa.int64(), "captions": pa.list_(pa.string())}.get(name, pa.string()))
-    for name in Sample._fields
-)
+_NOT_TEXT = {"size": pa.int64(), "offset": pa.int64(), "captions": pa.list_(pa.string()), "tags": pa.list_(pa.string())}
+SAMPLE_SCHEMA = pa.schema((name, _NOT_TEXT.get(name, pa.string())) for name in Sample._fields)
 
 
 def to_table(samples: list[Sample]) -> pa.Table:

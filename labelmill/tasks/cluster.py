@@ -3,6 +3,8 @@
 import logging
 import os
 import secrets
+import signal
+import threading
 from contextlib import ExitStack
 from typing import NamedTuple
 from unittest.mock import patch
@@ -43,6 +45,7 @@ class Cluster:
         if not ray.is_initialized():
             quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
             self._cleanup.callback(ray.shutdown)
+            on_termination = signal.getsignal(signal.SIGTERM)
             if self._address:
                 try:
                     ray.init(self._address, **quiet)
@@ -51,6 +54,8 @@ class Cluster:
             else:
                 ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray first
                 ray.init("local", include_dashboard=False, object_store_memory=100 << 20, **quiet)
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_termination)  # Ray's handler would turn a cancellation into a crash
         self._connected = True
 
     def nodes(self) -> list[dict[str, float]]:

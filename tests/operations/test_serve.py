@@ -1,0 +1,222 @@
+"""`labelmill serve`, with Prefect's own command line and its UI in a real browser."""
+
+import functools
+import http.server
+import re
+import signal
+import subprocess
+import sys
+import threading
+
+import httpx
+import psutil
+import pytest
+
+from labelmill.flows.demo import lay_out_photographs
+from labelmill.settings.relabel import RelabelSettings
+from tests.helpers import (
+    ROOT,
+    all_ended,
+    cli,
+    free_port,
+    listening_addresses,
+    make_source,
+    program,
+    records,
+    standalone_environment,
+    wait_for,
+)
+from tests.operations.services import kill_tree
+
+pytestmark = pytest.mark.slow
+QUICK = {"scorer": {"model": None}}
+
+
+class Served:
+    def __init__(self, folder, **environment):
+        self.folder, port = folder, free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.environment = standalone_environment(PREFECT_HOME=str(folder / "home"), **environment)
+        self.command = [sys.executable, "-m", "labelmill", "serve", "--port", str(port)]
+        self.api = httpx.Client(base_url=f"{self.url}/api", timeout=30)
+        self.start()
+
+    def start(self):
+        log = self.folder / "serve.log"
+        with log.open("w") as file:
+            self.process = psutil.Popen(self.command, env=self.environment, stdout=file, stderr=file, cwd=self.folder)
+        wait_for(lambda: "Serving relabel-imagenet/default" in log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, log.read_text()
+
+    def prefect(self, *arguments):
+        environment = self.environment | {"PREFECT_API_URL": f"{self.url}/api"}
+        command = [program("prefect"), "--no-prompt", *map(str, arguments)]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180, cwd=ROOT)
+
+    def deployment(self, name="default"):
+        return self.api.get(f"/deployments/name/relabel-imagenet/{name}").json()
+
+    def submit(self, **parameters):
+        return self.api.post(f"/deployments/{self.deployment()['id']}/create_flow_run", json={"parameters": parameters})
+
+    def wait(self, run_id, state):
+        def reached():
+            run = self.api.get(f"/flow_runs/{run_id}").json()
+            return run if run["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") else None
+
+        run = wait_for(reached, 180)
+        assert run["state_type"] == state, run["state"]
+        return run
+
+    def actors(self):
+        family = self.process.children(recursive=True)
+        return [member for member in family if not all_ended([member]) and "ray::Worker" in "".join(member.cmdline())]
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    served = Served(tmp_path_factory.mktemp("serve"))
+    lay_out_photographs(served.folder / "photos")
+    yield served
+    kill_tree(served.process)
+
+
+def test_a_run_from_the_form_shows_its_steps_summary_and_pictures(served, siglip, page):
+    output = served.folder / "*bold* <b>out"
+    page.goto(f"{served.url}/deployments/deployment/{served.deployment()['id']}/run")
+    for field in (RelabelSettings.model_fields["source"], RelabelSettings.names()["decide.threshold"]):
+        page.get_by_text(field.description).wait_for()
+    page.get_by_role("textbox", name="source", exact=True).fill(str(served.folder / "photos"))
+    page.get_by_role("textbox", name="output", exact=True).fill(str(output))
+    with page.expect_response(re.compile("create_flow_run")) as created:
+        page.get_by_role("button", name="Submit").click()
+    run = served.wait(created.value.json()["id"], "COMPLETED")
+    assert len(records(output)) == 10
+    untouched = RelabelSettings(source=str(served.folder / "photos"), output=str(output))
+    for preset in ("cpu", "paper"):
+        assert (
+            RelabelSettings.parse(run["parameters"]).with_preset(preset).model_dump()
+            == untouched.with_preset(preset).model_dump()
+        )
+
+    graph = served.api.get(f"/flow_runs/{run['id']}/graph-v2").json()
+    assert [node["label"] for _, node in graph["nodes"]][:3] == ["Plan", "Find objects", "Ask the teacher"]
+    assert all(node["parents"] for _, node in graph["nodes"][1:])
+    artifacts = served.api.post("/artifacts/filter", json={"flow_runs": {"id": {"any_": [run["id"]]}}}).json()
+    kinds = {artifact["type"]: artifact["id"] for artifact in artifacts}
+    page.goto(f"{served.url}/artifacts/artifact/{kinds['markdown']}")
+    page.get_by_text(f"Dataset: {output}").wait_for()
+    page.goto(f"{served.url}/artifacts/artifact/{kinds['image']}")
+    page.wait_for_function("[...document.images].some(img => img.src.startsWith('data:') && img.naturalWidth > 200)")
+
+
+def test_a_failure_says_its_cause(served, page):
+    run = served.submit(source="/no/such/folder", output=str(served.folder / "failed")).json()
+    served.wait(run["id"], "FAILED")
+    page.goto(f"{served.url}/runs/flow-run/{run['id']}")
+    page.get_by_text("The source /no/such/folder does not exist").first.wait_for()
+    assert "Traceback" not in page.inner_text("body")
+
+
+def test_progress_is_live_and_cancelling_frees_the_workers(served, page):
+    make_source(served.folder / "many", 2000)
+    parameters = {"source": str(served.folder / "many"), "output": str(served.folder / "cancelled")}
+    run = served.submit(**parameters, **QUICK, run={"shard_size": 4, "workers": 1}).json()
+    wait_for(lambda: len(list(served.folder.glob("cancelled/cache/*/*.parquet"))) > 1)
+    page.goto(f"{served.url}/runs/flow-run/{run['id']}")
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text(re.compile(r"Find objects: [1-9]\d* of 2,000 images, .* left")).wait_for(timeout=60_000)
+    actors = served.actors()
+    assert actors and listening_addresses(served.process) <= {"127.0.0.1", "::1"}
+    page.locator("main button[aria-haspopup=menu]").first.click()
+    page.get_by_role("menuitem", name="Cancel").click()
+    page.get_by_role("button", name="Cancel Flow Run").click()
+    served.wait(run["id"], "CANCELLED")
+    wait_for(lambda: all_ended(actors), 30)
+    assert not (served.folder / "cancelled/index.json").exists()
+
+
+def test_a_page_from_another_origin_cannot_start_a_run(served, page, tmp_path):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{site.server_port}/")
+        runs = served.api.post("/flow_runs/count").json()
+        attempt = """async ([url, mode]) => {
+            const body = new Blob([JSON.stringify({parameters: {source: "a", output: "b"}})]);
+            const headers = mode == "cors" ? {"Content-Type": "application/json"} : {};
+            await fetch(url, {method: "POST", mode, body, headers}).catch(() => {});
+        }"""
+        for mode in ("cors", "no-cors"):
+            page.evaluate(attempt, [f"{served.url}/api/deployments/{served.deployment()['id']}/create_flow_run", mode])
+        site.shutdown()
+    assert served.api.post("/flow_runs/count").json() == runs
+    assert served.api.get("/health", headers={"Host": "rebound.example"}).status_code == 403
+    assert served.api.get("/admin/settings").json()["server"]["analytics_enabled"] is False
+
+
+def test_a_url_with_credentials_is_never_stored(served):
+    assert served.submit(source="s3://key:hunter2@bucket/a", output="b").is_client_error
+    assert "hunter2" not in served.api.post("/flow_runs/filter").text
+
+
+def test_listening_more_widely_needs_a_password():
+    done = cli("serve", "--host", "0.0.0.0", timeout=60)
+    assert done.returncode == 1 and "PREFECT_SERVER_API_AUTH_STRING" in done.stderr
+
+
+def test_with_a_password_only_its_holders_are_served(tmp_path):
+    served = Served(tmp_path, PREFECT_SERVER_API_AUTH_STRING="me:open")
+    try:
+        assert served.api.post("/flow_runs/count").status_code == 401
+        served.api.auth = ("me", "open")
+        run = served.submit(source="/no/such/folder", output="out").json()
+        assert "does not exist" in served.wait(run["id"], "FAILED")["state"]["message"]
+    finally:
+        kill_tree(served.process)
+
+
+def test_prefect_yaml_deploys_and_a_work_pool_runs_it(served):
+    for pool in ("labelmill-local", "labelmill-cluster"):
+        assert served.prefect("work-pool", "create", pool, "--type", "process").returncode == 0
+    done = served.prefect("deploy", "--all", "--prefect-file", "deploy/prefect.yaml")
+    assert done.returncode == 0, done.stdout
+    assert served.deployment("nightly")["schedules"][0]["schedule"]["cron"] == "0 2 * * *"
+    parameters = [
+        "-p",
+        f"source={served.folder}/photos",
+        "-p",
+        f"output={served.folder}/pooled",
+        "-p",
+        'scorer={"model": null}',
+    ]
+    assert served.prefect("deployment", "run", "relabel-imagenet/local", *parameters).returncode == 0
+    done = served.prefect("worker", "start", "--pool", "labelmill-local", "--run-once")
+    assert len(records(served.folder / "pooled")) == 10, done.stdout
+
+
+def test_ctrl_c_stops_everything_and_schedules_outlive_it(served):
+    """Last, because it restarts the server."""
+    schedule = {"schedule": {"cron": "0 3 29 2 *"}, "parameters": {"source": "a", "output": "b"}}
+    served.api.post(f"/deployments/{served.deployment()['id']}/schedules", json=[schedule]).raise_for_status()
+    parameters = [
+        "-p",
+        f"source={served.folder}/photos",
+        "-p",
+        f"output={served.folder}/stopped",
+        "-p",
+        'scorer={"model": null}',
+    ]
+    assert served.prefect("deployment", "run", "relabel-imagenet/default", *parameters).returncode == 0
+    wait_for(served.actors)
+    family = served.process.children(recursive=True)
+    served.process.send_signal(signal.SIGINT)
+    assert served.process.wait(60) == 0
+    assert not psutil.wait_procs(family, 15)[1] or all_ended(family), [one.cmdline() for one in family if not all_ended([one])]
+    served.start()
+    (kept,) = served.deployment()["schedules"]
+    assert (kept["schedule"]["cron"], kept["parameters"], kept["active"]) == (
+        "0 3 29 2 *",
+        schedule["parameters"],
+        True,
+    )
