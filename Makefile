@@ -1,6 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# spaCy's English model is not on PyPI. It comes from conda-forge if micromamba is here, or else from spaCy's releases.
+SPACY_MODEL = $(BIN)/python -c "import importlib.util as u, sys; sys.exit(not u.find_spec('en_core_web_sm'))" \
+	|| { command -v micromamba >/dev/null \
+		&& micromamba create -y -q -p "$(CURDIR)/.venv/spacy" -c conda-forge --no-deps 'spacy-model-en_core_web_sm=3.8' \
+		&& cp -R "$$(dirname "$$(find .venv/spacy -type d -name en_core_web_sm | head -1)")"/en_core_web_sm* \
+			.venv/lib/python3*/site-packages/; } \
+	|| $(BIN)/python -m spacy download en_core_web_sm
+
 .PHONY: demo test test-slow lint docs
 
 demo: .venv/installed
@@ -27,8 +35,10 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	$(SPACY_MODEL)
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(SPACY_MODEL)
 	touch $@ .venv/installed

@@ -9,7 +9,9 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf 
 COPY pyproject.toml README.md LICENSE /src/
 COPY labelmill /src/labelmill
 # torch's wheels bring their own CUDA libraries; the node supplies the driver.
-RUN pip install --no-cache-dir /src && useradd --create-home --uid 1000 labelmill
+RUN pip install --no-cache-dir /src \
+    && python -m spacy download en_core_web_sm \
+    && useradd --create-home --uid 1000 labelmill
 
 USER 1000
 WORKDIR /home/labelmill

@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "open_dataset": "labelmill.storage.dataset",
     "relabel_imagenet": "labelmill.flows.launch",
+    "ground_captions": "labelmill.flows.launch",
     "LabelmillError": "labelmill.errors",
 }
 __all__ = list(_PUBLIC)

@@ -53,12 +53,20 @@ def _parser() -> argparse.ArgumentParser:
         flow.add_argument("--limit", type=int, metavar="N", help=described["limit"])
         add_settings(flow, described["preset"])
 
-    evaluate = command("evaluate", _evaluate, "Measure a dataset's labels against human ones.")
+    evaluate = command("evaluate", _evaluate, "Measure a dataset's labels or boxes against human ones.")
     evaluate.add_argument("dataset")
     evaluate.add_argument("--truth", required=True, metavar="FILE", help="ReaL's real.json, or COCO instances")
-    evaluate.add_argument("--threshold", type=float, default=0.5, help="the score at which a label counts (0.5)")
+    evaluate.add_argument("--threshold", type=float, help="the score that counts: by default 0.5, or any kept box")
+    evaluate.add_argument("--aliases", metavar="FILE", help='for boxes: JSON such as {"man": "person"}')
     evaluate.add_argument("--ignore", nargs="+", default=[], metavar="CLASS", help="classes to leave out")
     evaluate.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+    export = command("export", _export, "Write a dataset's boxes in another format.")
+    export.add_argument("dataset")
+    export.add_argument("--format", required=True, choices=("coco", "goldg", "odvg", "yolo"))
+    export.add_argument(
+        "--output", required=True, help="a folder, which gets the images too, or a .json or .jsonl file"
+    )
 
     command("verify", _verify, "Check every file of a dataset against its index.").add_argument("dataset")
 
@@ -115,10 +123,26 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from labelmill.tasks.evaluation.labels import evaluate_labels, figure_lines
+    from labelmill.storage.dataset import open_dataset
+    from labelmill.tasks.evaluation.boxes import box_lines, evaluate_boxes
+    from labelmill.tasks.evaluation.labels import evaluate_labels, label_lines
 
-    figures = evaluate_labels(arguments.dataset, arguments.truth, arguments.threshold, arguments.ignore)
-    print(json.dumps(figures, indent=2) if arguments.json else "\n".join(figure_lines(figures)))
+    dataset, truth, threshold = open_dataset(arguments.dataset), arguments.truth, arguments.threshold
+    if dataset.index["lineage"]["flow"] == "ground-captions":
+        figures, lines = evaluate_boxes(dataset, truth, threshold, arguments.ignore, arguments.aliases), box_lines
+    else:
+        threshold = 0.5 if threshold is None else threshold
+        figures, lines = evaluate_labels(dataset, truth, threshold, arguments.ignore), label_lines
+    print(json.dumps(figures, indent=2) if arguments.json else "\n".join(lines(figures)))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from labelmill.storage import files
+    from labelmill.storage.dataset import open_dataset
+    from labelmill.storage.exports import export
+
+    dataset, output = open_dataset(arguments.dataset), files.absolute(arguments.output)
+    print(f"Exported {export(dataset, arguments.format, output):,} boxes of {len(dataset):,} images to {output}")
 
 
 def _verify(arguments: argparse.Namespace) -> None:

@@ -38,12 +38,55 @@ def engine():
         yield
 
 
-@pytest.fixture(scope="session")
-def siglip():
+def weights_or_skip(model):
     try:
-        return fetch_weights("timm/ViT-B-16-SigLIP")
+        return fetch_weights(model)
     except LabelmillError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def siglip():
+    return weights_or_skip("timm/ViT-B-16-SigLIP")
+
+
+@pytest.fixture(scope="session")
+def owlvit():
+    return weights_or_skip("google/owlvit-base-patch32")
+
+
+@pytest.fixture(scope="session")
+def tiny_grounders(tmp_path_factory):
+    """The real architectures, tiny and with random weights, by model type."""
+    import torch
+    import transformers as tf
+
+    bert = tf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
+    small = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    swin = tf.SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, window_size=4, out_indices=[2, 3, 4])
+    dino = {"backbone_config": swin, "text_config": tf.BertConfig(**small), "d_model": 32, "num_queries": 12}
+    dino |= {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "max_text_len": 32}
+    dino_images = tf.GroundingDinoImageProcessor(size={"shortest_edge": 128, "longest_edge": 224})
+    letters = [chr(code) + end for code in range(97, 123) for end in ("", "</w>")]
+    vocabulary = {token: number for number, token in enumerate(["!", *letters, "<|startoftext|>", "<|endoftext|>"])}
+    clip = tf.CLIPTokenizer(vocab=vocabulary, merges=[], pad_token="!")
+    owl = tf.Owlv2Config(
+        text_config=small, vision_config=small | {"image_size": 64, "patch_size": 16}, projection_dim=32
+    )
+    parts = {
+        "grounding-dino": (tf.GroundingDinoConfig(**dino), tf.GroundingDinoProcessor(dino_images, bert)),
+        "mm-grounding-dino": (tf.MMGroundingDinoConfig(**dino), tf.GroundingDinoProcessor(dino_images, bert)),
+        "owlv2": (owl, tf.Owlv2Processor(tf.Owlv2ImageProcessor(size={"height": 64, "width": 64}), clip)),
+    }
+    folders = {kind: str(tmp_path_factory.mktemp(kind)) for kind in parts}
+    torch.manual_seed(0)
+    for kind, (config, processor) in parts.items():
+        model = tf.AutoModelForZeroShotObjectDetection.from_config(config)
+        for parameter in model.parameters():  # the initial values would saturate or hide much of the output
+            torch.nn.init.normal_(parameter, std=0.2)
+        model.save_pretrained(folders[kind])
+        processor.save_pretrained(folders[kind])
+    return folders
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from labelmill.errors import LabelmillError
 from labelmill.settings.relabel import DecideSettings, RelabelSettings
 from labelmill.storage import masks
 from labelmill.storage.samples import Sample
-from labelmill.tasks.relabel.classes import Classes, classes_of
+from labelmill.tasks.classes import Classes, classes_of
 from labelmill.tasks.relabel.decide import decide
 from tests.helpers import assert_accounts_for, make_source, photo, records, rejects
 

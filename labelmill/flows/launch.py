@@ -62,6 +62,11 @@ def relabel_imagenet(source: str | os.PathLike[str], output: str | os.PathLike[s
     return launch(FLOWS["relabel-imagenet"], {"source": source, "output": output, **settings})
 
 
+def ground_captions(source: str | os.PathLike[str], output: str | os.PathLike[str], **settings: Any) -> "Summary":
+    """Run ground-captions. Takes `preset`, `limit`, and each section of settings as a dictionary."""
+    return launch(FLOWS["ground-captions"], {"source": source, "output": output, **settings})
+
+
 @contextmanager
 def embedded_server() -> Iterator[tuple[server.Server, dict[Any, Any]]]:
     """A private server with a database of its own. Also yields the client's settings for it."""

@@ -7,26 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from labelmill.errors import LabelmillError
 from labelmill.models.device import to_batch
+from labelmill.models.pretrained import load_transformer
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone:
     def __init__(self, folder: str, device: torch.device, dtype: torch.dtype) -> None:
-        from transformers import AutoConfig, AutoModel, logging
+        from transformers import AutoConfig, AutoModel
 
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
         config = AutoConfig.from_pretrained(folder)
         is_dino = config.model_type == "vit"
-        model, loading = AutoModel.from_pretrained(
-            folder, dtype=dtype, output_loading_info=True, **({"add_pooling_layer": False} if is_dino else {})
-        )
-        if loading["missing_keys"]:
-            raise LabelmillError(f"{folder} lacks weights, such as {min(loading['missing_keys'])}.")
-        self.model = model.to(device).eval()
+        options = {"add_pooling_layer": False} if is_dino else {}
+        self.model = model = load_transformer(AutoModel, folder, device, dtype, **options)
         self.patch_size: int = config.patch_size
         self._options = {"interpolate_pos_encoding": True} if is_dino else {}
         self._seen: dict[str, Tensor] = {}

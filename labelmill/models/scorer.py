@@ -1,44 +1,64 @@
 """An open_clip image-text model."""
 
 import hashlib
-import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.modules import module as hooks
 
+from labelmill.errors import LabelmillError
 from labelmill.models.device import to_batch
 from labelmill.models.weights import Weights, machine_cache
 
-_TEXT_BATCH = 32
+_TEXT_BATCH = 16
 
 
 class Scorer:
+    """The text tower is loaded on first use: a stage whose vocabulary is cached never needs it."""
+
     def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
+        self._weights, self._name = weights, f"local-dir:{weights.folder()}"
+        self._like = torch.empty(0, device=device, dtype=dtype)
+        self.model = _without_weights(self._name)
+        self.scale = self._load(lambda name: name.startswith("visual."))["logit_scale"].exp().item()
+        self._preprocess = self.model.visual.preprocess_cfg
+        self.size = int(np.max(self._preprocess["size"]))
+
+    def _load(self, wanted: Callable[[str], bool]) -> dict[str, Tensor]:
+        """Load some of the checkpoint, and return all of it."""
+        from open_clip.factory import load_state_dict
+
+        folder = self._weights.folder()
+        checkpoints = [*folder.glob("open_clip*.safetensors"), *folder.glob("open_clip*.bin")]
+        state = load_state_dict(str(checkpoints[0])) if checkpoints else {}
+        if missing := self.model.state_dict().keys() - state.keys():
+            raise LabelmillError(f"The scorer {self._weights.name} lacks weights, such as {min(missing)}.")
+        chosen = {
+            name: value.to(self._like) for name, value in state.items() if wanted(name) and value.is_floating_point()
+        }
+        self.model.load_state_dict(chosen, strict=False, assign=True)
+        return state
+
+    @cached_property
+    def _tokenize(self) -> Callable[[list[str]], Tensor]:
         import open_clip
 
-        logging.getLogger("open_clip").setLevel(logging.ERROR)
-        self._weights, self._name = weights, f"local-dir:{weights.folder()}"
-        model = open_clip.create_model(self._name).eval()
-        self.scale = model.logit_scale.exp().item()
-        self.model = model.to(device, dtype)
-        self._like = next(self.model.visual.parameters())
-        self._preprocess = model.visual.preprocess_cfg
-        self.size = int(np.max(self._preprocess["size"]))
+        self._load(lambda name: not name.startswith("visual."))
+        self.model.to(self._like)  # its buffers too
+        return open_clip.get_tokenizer(self._name)
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors, float [T, D]."""
-        import open_clip
-
-        if not hasattr(self, "_tokenize"):
-            self._tokenize = open_clip.get_tokenizer(self._name)
         tokens = self._tokenize(list(texts)).to(self._like.device)
         return F.normalize(torch.cat([self.model.encode_text(part) for part in tokens.split(_TEXT_BATCH)]).float())
 
@@ -60,6 +80,11 @@ class Scorer:
         return to_batch(images, self._preprocess["mean"], self._preprocess["std"], self._like)
 
     @torch.no_grad()
+    def embed_images(self, images: Sequence[np.ndarray]) -> Tensor:
+        """Unit vectors, float [B, D]."""
+        return F.normalize(self.model.encode_image(self.pixels(images)).float())
+
+    @torch.no_grad()
     def patch_tokens(self, images: Sequence[np.ndarray]) -> Tensor:
         return self.model.visual.trunk.forward_features(self.pixels(images))
 
@@ -79,3 +104,18 @@ class Scorer:
         pooled = pooling.proj(torch.einsum("rhn,nhd->rhd", attention, values.float()).flatten(1).to(tokens.dtype))
         pooled = pooled + pooling.mlp(pooling.norm(pooled))
         return F.normalize(visual.head(visual.trunk.head(visual.trunk.fc_norm(pooled))).float())
+
+
+def _without_weights(name: str) -> Any:
+    """The model with parameters that have no storage. Random ones would take seconds, and double the peak of memory."""
+    import open_clip
+
+    buffers = []  # such as CLIP's causal mask, which no checkpoint holds
+    with (
+        hooks.register_module_parameter_registration_hook(lambda _, __, value: nn.Parameter(value.to("meta"), False)),
+        hooks.register_module_buffer_registration_hook(lambda *registered: buffers.append(registered)),
+    ):
+        model = open_clip.create_model(name, load_weights=False, pretrained_text=False, device="meta")
+    for owner, attribute, value in buffers:
+        setattr(owner, attribute, value)
+    return model.eval()

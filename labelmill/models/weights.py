@@ -27,6 +27,10 @@ class Weights:
         folder = self.folder()
         return json.loads(next(folder / name for name in _CONFIGS if (folder / name).exists()).read_text("utf-8"))
 
+    def pools_by_attention(self) -> bool:
+        """Whether this is an open_clip model whose image tower ends as SigLIP's does."""
+        return self.config().get("model_cfg", {}).get("vision_cfg", {}).get("timm_pool") == "map"
+
 
 def machine_cache() -> Path:
     """For small things that are slow to make and safe to delete."""

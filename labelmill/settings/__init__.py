@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from labelmill.settings.base import FlowSettings
+from labelmill.settings.ground import GroundSettings
 from labelmill.settings.relabel import RelabelSettings
 
 
@@ -11,4 +12,7 @@ class FlowEntry(NamedTuple):
     module: str  # it has `flow`, for Prefect, and `models`, which lists the models that some settings need
 
 
-FLOWS = {"relabel-imagenet": FlowEntry(RelabelSettings, "labelmill.flows.relabel")}
+FLOWS = {
+    "relabel-imagenet": FlowEntry(RelabelSettings, "labelmill.flows.relabel"),
+    "ground-captions": FlowEntry(GroundSettings, "labelmill.flows.ground"),
+}

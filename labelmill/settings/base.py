@@ -42,13 +42,13 @@ class Section(BaseModel):
 
 class ReadSettings(Section):
     images: Location | None = None
-    """The folder that a table's relative paths start from. By default, the table's own."""
+    """Where relative paths start. By default a table's own folder, or `images` beside COCO JSON."""
     path_column: str | None = None
     """A table's column of image paths, if it is not `path`."""
     label_column: str | None = None
     """A table's column of labels, if it is not `label`."""
     caption_column: str | None = None
-    """A table's column of captions, if it is not `caption`."""
+    """A table's column of captions, or their field in a `.json` beside each image, if it is not `caption`."""
     encoding: str = "utf-8-sig"
     """The encoding of text files. The default reads UTF-8 with or without a byte-order mark."""
 
@@ -88,7 +88,7 @@ class FlowSettings(Section):
     """What each preset changes, by section. The declared defaults are the `cpu` preset."""
 
     source: Location
-    """The images: a folder or a table, as a path or an object-store URL."""
+    """The images: a folder, tars, a table, COCO JSON or a labelmill dataset, as a path or an object-store URL."""
     output: Location
     """The folder or URL of the dataset. Running again resumes or updates it."""
     preset: Preset | None = None

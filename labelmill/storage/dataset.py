@@ -6,7 +6,7 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import Any
 
 import numpy as np
@@ -36,21 +36,38 @@ class Dataset:
     def __getitem__(self, position: int) -> tuple[Image.Image, Record]:
         position = range(len(self))[operator.index(position)]
         shard = bisect_right(self._starts, position) - 1
-        place = self.places(shard)[position - self._starts[shard]].tolist()
-        return self._sample(shard, files.read(self.tar_url(shard), place[0], place[2] + place[3]), place)
+        image_offset, image_size, record_offset, record_size = self.places(shard)[
+            position - self._starts[shard]
+        ].tolist()
+        data = files.read(self.tar_url(shard), image_offset, record_offset + record_size)
+        return self._decode(shard, data[:image_size], data[record_offset - image_offset :])
 
     def __iter__(self) -> Iterator[tuple[Image.Image, Record]]:
-        for shard in range(len(self._starts) - 1):
-            places = self.places(shard).tolist()
-            with files.open_file(self.tar_url(shard)) as tar:
-                for place in places:
-                    tar.seek(place[0])
-                    yield self._sample(shard, tar.read(place[2] + place[3] - place[0]), place)
+        return starmap(self._decode, self._members())
+
+    def jpegs(self) -> Iterator[bytes]:
+        return (jpeg for _, jpeg, _ in self._members())
 
     def annotations(self, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
         """The rows of the annotation tables, in the samples' order. Reads no image."""
-        for part in self.index["annotations"]:
-            yield from self._table(part, columns).to_pylist()
+        return self._rows(self.index["annotations"], columns)
+
+    def declined(self) -> Iterator[dict[str, Any]]:
+        """The same rows for the samples that a filter rejected, with the boxes that they had."""
+        return self._rows(self.index["declined"], None)
+
+    def _rows(self, parts: list[dict[str, Any]], columns: Sequence[str] | None) -> Iterator[dict[str, Any]]:
+        return (row for part in parts for row in self._table(part, columns).to_pylist())
+
+    def _members(self) -> Iterator[tuple[int, bytes, bytes]]:
+        for shard in range(len(self._starts) - 1):
+            places = self.places(shard).tolist()
+            with files.open_file(self.tar_url(shard)) as tar:
+                for image_offset, image_size, record_offset, record_size in places:
+                    tar.seek(image_offset)
+                    jpeg = tar.read(image_size)
+                    tar.seek(record_offset)
+                    yield shard, jpeg, tar.read(record_size)
 
     def tar_url(self, shard: int) -> str:
         if not self.index["shardlist"]:
@@ -70,18 +87,15 @@ class Dataset:
     def _table(self, part: dict[str, Any], columns: Sequence[str] | None) -> Any:
         url = f"{self.folder}/{part['url']}"
         try:
-            return files.read_table(url, (columns and list(columns)) or None)
+            return files.read_table(url, list(columns) if columns else None)
         except (OSError, ValueError) as error:
             raise self._damaged(url) from error
 
-    def _sample(self, shard: int, data: bytes, place: list[int]) -> tuple[Image.Image, Record]:
-        image_offset, image_size, record_offset, _ = place
+    def _decode(self, shard: int, jpeg: bytes, record: bytes) -> tuple[Image.Image, Record]:
         try:
-            image = Image.open(io.BytesIO(data[:image_size]), formats=("JPEG",))
+            image = Image.open(io.BytesIO(jpeg), formats=("JPEG",))
             image.load()
-            return image if image.mode == "RGB" else image.convert("RGB"), json.loads(
-                data[record_offset - image_offset :]
-            )
+            return (image if image.mode == "RGB" else image.convert("RGB")), json.loads(record)
         except (OSError, ValueError) as error:
             raise self._damaged(self.tar_url(shard)) from error
 

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 from typing import Any
 
 import fsspec
@@ -17,6 +18,15 @@ Index = dict[str, Any]
 def index_url(dataset: str) -> str:
     """A dataset is named by its folder, or by one of its index files."""
     return dataset if dataset.endswith(".json") and not is_ours(dataset) else f"{dataset}/index.json"
+
+
+def is_dataset(location: str) -> bool:
+    """A copy of a dataset may lack the plan, and then only its index shows what it is."""
+    if is_ours(location):
+        return True
+    if not re.search(r"/index(-v\d+)?\.json$", url := index_url(location)) or files.describe(url) is None:
+        return False
+    return b'"labelmill_format"' in files.read(url, 0, 1024)
 
 
 def read_index(dataset: str) -> Index:

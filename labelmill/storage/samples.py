@@ -59,6 +59,7 @@ def fetch(sample: Sample, checksum: int | None = None) -> bytes:
 
 
 Record = dict[str, Any]
+UNDER_THRESHOLD = "under the threshold"  # a reason for dropping a region
 
 
 @dataclass

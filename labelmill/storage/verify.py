@@ -19,8 +19,8 @@ _THREADS = 4
 def verify(dataset: Dataset) -> list[str]:
     """Read every byte, and describe each fault."""
     folder, index = dataset.folder, dataset.index
-    listed = [*index["shardlist"], *index["annotations"], *filter(None, [index["rejected"]])]
-    faults = [fault for fault in files.ahead(lambda file: _fault(folder, file), listed, _THREADS) if fault]
+    listed = [*index["shardlist"], *index["annotations"], index["rejected"]]
+    faults = list(filter(None, files.ahead(lambda file: _fault(folder, file), listed + index["declined"], _THREADS)))
     if faults:
         with suppress(OSError, LabelmillError):  # so that the next run reads every file too, and mends these
             files.remove(_checked_url(folder))

@@ -6,6 +6,7 @@ from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.index import Index, encode_index, read_index
 
+_DATA_FOLDERS = ("shards", "annotations", "declined", "plan/shards")
 _INDEX_COPY = re.compile(r"index-v(\d+)\.json")
 _OUR_FILE = re.compile(r"(\d{6}-)?[0-9a-f]{8,}\.(tar|parquet)|\.[0-9a-f]{32}\.draft")
 
@@ -25,12 +26,12 @@ def save_version(folder: str, index: Index) -> None:
 
 def data_files(folder: str) -> list[str]:
     """Every tar, table and unfinished draft that runs have left, whether or not an index names it."""
-    entries = (entry for kind in ("shards", "annotations", "plan/shards") for entry in files.walk(f"{folder}/{kind}"))
+    entries = (entry for kind in _DATA_FOLDERS for entry in files.walk(f"{folder}/{kind}"))
     return [entry.url for entry in entries if _OUR_FILE.fullmatch(entry.name)]
 
 
 def named_files(folder: str, index: Index) -> set[str]:
-    return {f"{folder}/{file['url']}" for file in (*index["shardlist"], *index["annotations"])}
+    return {f"{folder}/{file['url']}" for file in (*index["shardlist"], *index["annotations"], *index["declined"])}
 
 
 def tidy(folder: str, candidates: list[str], keep_versions: int) -> None:

@@ -19,9 +19,15 @@ class Decider:
     decide: Callable[[Sample, Row], Verdict]
     classes: list[str]
     label_indices: dict[str, int]  # of the source's own labels, for KEY.cls
+    boxes: bool = False  # its regions are hard boxes, which the report shows even when they are dropped
+
+    @property
+    def likely(self) -> float:
+        """The score from which a label is to be believed. Soft labels are kept below it, and boxes are not."""
+        return 0.0 if self.boxes else 0.5
 
 
-class Kept(NamedTuple):
+class Labelled(NamedTuple):
     sample: Sample
     checksum: int
     record: Record
@@ -29,9 +35,9 @@ class Kept(NamedTuple):
 
 
 class Decided(NamedTuple):
-    kept: list[Kept]
+    kept: list[Labelled]
     failed: list[tuple[str, str]]  # id and reason: could not be read
-    declined: list[tuple[Sample, Row, Verdict]]  # read, but rejected by the engine
+    declined: list[tuple[Labelled, str]]  # rejected by the engine, and why
 
 
 def decide_shard(plan: Plan, decider: Decider, shard: WorkShard) -> Decided:
@@ -43,9 +49,6 @@ def decide_shard(plan: Plan, decider: Decider, shard: WorkShard) -> Decided:
             decided.failed.append((sample.id, row["error"]))
             continue
         verdict = decider.decide(sample, row)
-        if verdict.reason:
-            decided.declined.append((sample, row, verdict))
-            continue
         record = {
             "id": sample.id,
             "width": row["width"],
@@ -54,5 +57,9 @@ def decide_shard(plan: Plan, decider: Decider, shard: WorkShard) -> Decided:
             "labels": verdict.labels,
             "regions": verdict.regions,
         }
-        decided.kept.append(Kept(sample, row["checksum"], record, verdict.dropped))
+        labelled = Labelled(sample, row["checksum"], record, verdict.dropped)
+        if verdict.reason:
+            decided.declined.append((labelled, verdict.reason))
+        else:
+            decided.kept.append(labelled)
     return decided

@@ -25,6 +25,8 @@ class Survey(NamedTuple):
 def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
     """Find out what there is to do, and settle `run.settings`. Writes nothing."""
     with run.timed("List the source"):
+        if run.source == run.output:
+            raise LabelmillError(f"{run.output} is the source, which is never altered. Choose another output.")
         check_output(run.output)
         before = load_plan(run.output)
         listing = list_source(run.source, ReadOptions(needs, **run.settings.read.model_dump()))
@@ -41,6 +43,8 @@ def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
     preset = preset or ("gpu" if any(node.get("GPU") for node in run.cluster.nodes()) else "cpu")
     run.settings = run.settings.with_preset(preset)
     files.log.info("Preset: %s. Samples in the source: %s.", preset, f"{len(listing):,}")
+    if needs != "label":
+        return Survey(samples, [])
     known = before.labels if before else []
     return Survey(samples, known + sorted(set(samples["label"].unique().drop_null().to_pylist()) - set(known)))
 

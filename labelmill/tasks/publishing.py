@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,7 +20,7 @@ from labelmill.tasks.report.tally import Tally
 from labelmill.tasks.run import Run
 from labelmill.tasks.summary import Summary, summarise
 from labelmill.tasks.updating import WRITING, Part, Updater
-from labelmill.tasks.writing import file_entry
+from labelmill.tasks.writing import file_entry, write_declined
 
 
 def publish(run: Run, decider: Decider) -> Summary:
@@ -32,15 +33,16 @@ def publish(run: Run, decider: Decider) -> Summary:
     if before:
         versions.save_version(folder, before)
 
-    tally = Tally()
+    tally = Tally(decider.likely, decider.boxes)
     updater = Updater(run, decider, folder)
-    parts, rejects = _decide_all(run, updater, tally)
+    parts, rejects, declined = _decide_all(run, folder, updater, tally)
     with run.timed(WRITING) as timing:
         index = updater.write(parts, before)
         timing.computed = updater.written
     rejected = pa.concat_tables([*rejects, _reject_table(updater.lost)]).sort_by("id")
     rejected_bytes = files.table_bytes(rejected)
-    index |= {"rejected": file_entry("rejected.parquet", len(rejected), rejected_bytes), "lineage": run.lineage()}
+    index |= {"rejected": file_entry("rejected.parquet", len(rejected), rejected_bytes), "declined": declined}
+    index["lineage"] = run.lineage()
     changed = before is None or any(before.get(field) != value for field, value in index.items())
     index["published"] = (
         datetime.now(UTC).isoformat(timespec="seconds") if changed or not before else before["published"]
@@ -57,8 +59,11 @@ def publish(run: Run, decider: Decider) -> Summary:
     return summary
 
 
-def _decide_all(run: Run, updater: Updater, tally: Tally) -> tuple[dict[str, Part], list[pa.Table]]:
-    parts, rejects = {}, [table.cast(REJECT_SCHEMA) for table in run.unplanned]
+def _decide_all(
+    run: Run, folder: str, updater: Updater, tally: Tally
+) -> tuple[dict[str, Part], list[pa.Table], list[dict[str, Any]]]:
+    """Returns what each work shard gives, the tables of rejects, and the index's entries for declined samples."""
+    parts, rejects, entries = {}, [table.cast(REJECT_SCHEMA) for table in run.unplanned], []
     unreadable: list[str] = []
     shards = run.plan.shards
     with run.timed("Decide") as timing, run.progress("Decide", run.plan.count, 0) as advance:
@@ -66,13 +71,19 @@ def _decide_all(run: Run, updater: Updater, tally: Tally) -> tuple[dict[str, Par
         for shard, (kept, failed, declined) in zip(shards, decided):
             digest = files.fingerprint(json.dumps(kept).encode())
             parts[shard.name] = Part(digest, len(kept), sum(one.sample.size for one in kept))
-            rejects.append(_reject_table(failed + [(sample.id, verdict.reason) for sample, _, verdict in declined]))
+            rejects.append(_reject_table(failed + [(one.sample.id, reason) for one, reason in declined]))
             unreadable += (reason for _, reason in failed)
+            if declined:
+                entries.append(write_declined(folder, [one for one, _ in declined]))
             tally.add(kept, declined)
             advance(shard.count)
         timing.computed = run.plan.count
     check_readable(run, unreadable, run.plan.count)
-    return parts, rejects
+    if not tally.per_image:
+        reasons = Counter(pa.concat_tables(rejects)["reason"].to_pylist()).most_common(3)
+        why = "; ".join(f"{reason} ({count:,})" for reason, count in reasons)
+        raise LabelmillError(f"Every sample of {run.source} was rejected, so nothing was published: {why}.")
+    return parts, rejects, entries
 
 
 def _reject_table(rejects: list[tuple[str, Any]]) -> pa.Table:

@@ -42,7 +42,7 @@ class Run(Generic[S]):
         self.cache = files.absolute(settings.run.cache or f"{self.output}/cache")
         self.cluster = cluster
         self.pool = Pool(self.cluster, settings.run, cleanup)
-        self.models: dict[str, Weights] = {}
+        self.models: dict[str, Any] = {}  # each has a name and a revision
         self.timings: dict[str, Timing] = {}
         self.notes: list[str] = []  # for whoever judges the dataset; they head the report
         self.fitted: dict[str, Any] = {}  # lineage of the whole-dataset models

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
 
 # The first stage that reads an image records these. Later readers check that they have the same bytes.
-IMAGE_COLUMNS = [("width", pa.int32()), ("height", pa.int32()), ("checksum", pa.uint32())]
+_IMAGE_COLUMNS = [("width", pa.int32()), ("height", pa.int32()), ("checksum", pa.uint32())]
 
 
 class Item(NamedTuple):
@@ -41,10 +41,14 @@ class Stage(ABC):
         return [self.name, self.version, asdict(self)]
 
     def schema(self) -> pa.Schema:
-        return pa.schema([("id", pa.string()), ("error", pa.string()), *IMAGE_COLUMNS, *self.columns])
+        return pa.schema([("id", pa.string()), ("error", pa.string()), *_IMAGE_COLUMNS, *self.columns])
 
     def load(self) -> None:  # noqa: B027
         """Runs once in each actor."""
+
+    def wants(self, sample: Sample, row: Row) -> bool:
+        """A sample that is not wanted is not even read, and gets a row of nulls."""
+        return True
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
         """Runs on threads, ahead of the model. It should shrink the image, and may raise BadSample."""

@@ -2,11 +2,12 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from labelmill.storage import files
 from labelmill.storage.index import Index
 from labelmill.tasks.report.pictures import draw_card
-from labelmill.tasks.report.tally import LIKELY, Tally
+from labelmill.tasks.report.tally import Tally
 from labelmill.tasks.run import Run, Timing
 
 _PICTURES = 4
@@ -30,7 +31,8 @@ class Summary:
     preset: str
     samples: int
     rejected: int
-    added_labels: int  # those with a score of at least LIKELY
+    added_labels: int  # those that score `likely` or more
+    likely: float
     seconds: float
     steps: dict[str, Timing]
     notes: list[str]
@@ -38,9 +40,10 @@ class Summary:
     pictures: list[tuple[str, str]] = field(repr=False)  # a data URL, and what it shows
 
     def lines(self) -> list[str]:
+        reaching = f" scoring {self.likely} or more" if self.likely else ""
         lines = [
-            f"{self.samples:,} samples in version {self.version}, with {self.added_labels:,} added labels scoring "
-            f"{LIKELY} or more; {self.rejected:,} rejected. Took {duration(self.seconds)}."
+            f"{self.samples:,} samples in version {self.version}, with {self.added_labels:,} added labels"
+            f"{reaching}; {self.rejected:,} rejected. Took {duration(self.seconds)}."
         ]
         if projection := self.projection:
             time_needed = (
@@ -54,7 +57,9 @@ class Summary:
 
 
 def summarise(run: Run, folder: str, index: Index, tally: Tally) -> Summary:
-    cards = filter(None, map(draw_card, (tally.confident.best() or tally.sample.best())[:_PICTURES]))
+    cards = filter(
+        None, map(partial(draw_card, tally.likely), (tally.confident.best() or tally.sample.best())[:_PICTURES])
+    )
     return Summary(
         output=folder,
         report=f"{folder}/report.html",
@@ -63,6 +68,7 @@ def summarise(run: Run, folder: str, index: Index, tally: Tally) -> Summary:
         samples=index["nsamples"],
         rejected=index["rejected"]["nsamples"],
         added_labels=tally.added.total(),
+        likely=tally.likely,
         seconds=time.time() - run.started,
         steps=run.timings,
         notes=run.notes,

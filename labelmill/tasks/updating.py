@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from labelmill.errors import LabelmillError
 from labelmill.storage import files, versions
 from labelmill.storage.index import FORMAT, Index
 from labelmill.storage.verify import damaged_files
-from labelmill.tasks.deciding import Decided, Decider, Kept, decide_shard
+from labelmill.tasks.deciding import Decided, Decider, Labelled, decide_shard
 from labelmill.tasks.run import Advance, Run
 from labelmill.tasks.writing import NotTheSame, Span, Written, deal_evenly, write_tar
 
@@ -37,8 +36,6 @@ class Updater:
     def write(self, parts: dict[str, Part], before: Index | None) -> Index:
         """Add tars to the current version if all that it holds still stands. Otherwise start a new one."""
         digests = {name: part.digest for name, part in parts.items() if part.count}
-        if not digests:
-            raise LabelmillError(f"Every sample of {self._run.source} was rejected, so nothing was published.")
         classes = self._decider.classes
         version, tars, tables, present = versions.next_version(self._folder), [], [], {}
         if (
@@ -70,6 +67,7 @@ class Updater:
             "nsamples": sum(table["nsamples"] for table in tables),
             "shardlist": tars,
             "annotations": tables,
+            "likely": self._decider.likely,
             "classes": classes,
             "parts": digests,
         }
@@ -90,7 +88,7 @@ class Updater:
         return tables
 
     def _write_tar(self, name: str, spans: list[Span], advance: Advance, sha256: str | None = None) -> Written:
-        def samples() -> Iterator[Kept]:
+        def samples() -> Iterator[Labelled]:
             for shard, start, stop in spans:
                 decided: Decided = self.decide(shard)
                 yield from decided.kept[start:stop]

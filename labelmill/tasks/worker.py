@@ -1,5 +1,6 @@
 """What runs inside a Ray actor: read a work shard, feed the stage, save the result."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -7,6 +8,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -17,7 +19,7 @@ from labelmill.storage import files, images
 from labelmill.storage.cache import Row, read_rows, save_result
 from labelmill.storage.plan import read_samples
 from labelmill.storage.samples import Sample, Unfetchable, fetch
-from labelmill.tasks.stage import IMAGE_COLUMNS, Item, Stage
+from labelmill.tasks.stage import Item, Stage
 
 
 class Job(NamedTuple):
@@ -54,6 +56,8 @@ class Worker:
         gc.collect()
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()
+        with suppress(AttributeError):  # only glibc has it, and only glibc would keep what the last stage freed
+            ctypes.CDLL(None).malloc_trim(0)
         if stage:
             stage.load()
         self._stage, self._batch_size, self._warm = stage, self._full_batch, False
@@ -75,19 +79,22 @@ class Worker:
         whole = job.stop - job.start == len(samples)
         samples = [sample for sample in samples[job.start : job.stop] if not upstream.get(sample.id, {}).get("error")]
         failures: dict[str, BadSample] = {}
-        items = self._items(stage, samples, upstream, failures)
+        rows = {sample.id: upstream.get(sample.id, {}) for sample in samples}
+        items = self._items(
+            stage, [sample for sample in samples if stage.wants(sample, rows[sample.id])], rows, failures
+        )
         first = list(islice(items, 1))
-        rows, timed, seconds = {}, 0, 0.0
+        timed, seconds = 0, 0.0
         with self._model_in_use:
             items, clock = chain(first, items), time.perf_counter()
             while batch := list(islice(items, self._batch_size)):
                 for item, row in zip(batch, self._process(stage, batch), strict=True):
-                    rows[item.sample.id] = {name: item.row.get(name) for name, _ in IMAGE_COLUMNS} | row
+                    item.row.update(row)
                 started, clock = clock, time.perf_counter()
                 timed, seconds = timed + self._warm * len(batch), seconds + self._warm * (clock - started)
                 self._warm = True
         rows |= {name: {"error": str(failure)} for name, failure in failures.items()}
-        table = pa.Table.from_pylist([rows[sample.id] | {"id": sample.id} for sample in samples], stage.schema())
+        table = pa.Table.from_pylist([row | {"id": name} for name, row in rows.items()], stage.schema())
         reusable = not any(isinstance(failure, Unfetchable) for failure in failures.values())
         url = save_result(job.folder, job.key if reusable and whole else None, table)
         return Done(url, reusable, table["error"].drop_null().to_pylist(), timed, seconds)
@@ -99,13 +106,13 @@ class Worker:
 
         def download(sample: Sample) -> bytes | BadSample:
             try:
-                return fetch(sample, upstream.get(sample.id, {}).get("checksum")) if stage.reads_images else b""
+                return fetch(sample, upstream[sample.id].get("checksum")) if stage.reads_images else b""
             except BadSample as failure:
                 return failure
 
         def prepare(fetched: tuple[Sample, bytes | BadSample]) -> Item | None:
             sample, data = fetched
-            row, image = upstream.get(sample.id, {}), None
+            row, image = upstream[sample.id], None
             try:
                 if isinstance(data, BadSample):
                     raise data

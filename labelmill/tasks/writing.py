@@ -13,7 +13,7 @@ from labelmill.errors import BadSample
 from labelmill.storage import files, images
 from labelmill.storage.samples import ANNOTATION_SCHEMA, fetch
 from labelmill.storage.tars import TarWriter
-from labelmill.tasks.deciding import Kept
+from labelmill.tasks.deciding import Labelled
 
 _MAX_SAMPLES_PER_TAR = 10_000
 _ROWS_AT_ONCE = 1000
@@ -52,7 +52,7 @@ def deal_evenly(counts: dict[str, int], total_bytes: float, shard_mb: float) -> 
 def write_tar(
     folder: str,
     name: str,
-    samples: Iterable[Kept],
+    samples: Iterable[Labelled],
     *,
     label_indices: dict[str, int],
     threads: int,
@@ -80,19 +80,30 @@ def write_tar(
     return Written(tar_entry, file_entry(url, len(table), data), lost)
 
 
+def write_declined(folder: str, declined: list[Labelled]) -> dict[str, Any]:
+    data = files.table_bytes(_tabulate(map(_annotation, declined), lambda _: None))
+    url = f"declined/{files.fingerprint(data)}.parquet"
+    files.write(f"{folder}/{url}", data)
+    return file_entry(url, len(declined), data)
+
+
 def file_entry(url: str, rows: int, data: bytes) -> dict[str, Any]:
     return {"url": url, "nsamples": rows, "filesize": len(data), "sha256": hashlib.sha256(data).hexdigest()}
 
 
-def _annotation(kept: Kept) -> dict[str, Any]:
+def _annotation(kept: Labelled) -> dict[str, Any]:
     key = files.fingerprint(kept.sample.id.encode())
     return kept.record | {"key": key, "dropped": kept.dropped, "metadata": kept.sample.metadata}
 
 
 def _add_samples(
-    tar: TarWriter, samples: Iterable[Kept], label_indices: dict[str, int], threads: int, lost: list[tuple[str, str]]
+    tar: TarWriter,
+    samples: Iterable[Labelled],
+    label_indices: dict[str, int],
+    threads: int,
+    lost: list[tuple[str, str]],
 ) -> Iterator[dict[str, Any]]:
-    def picture(kept: Kept) -> tuple[Kept, bytes | BadSample]:
+    def picture(kept: Labelled) -> tuple[Labelled, bytes | BadSample]:
         try:
             return kept, images.stored_jpeg(fetch(kept.sample, kept.checksum))
         except BadSample as failure:

@@ -1,11 +1,13 @@
 """Backbones, pooling, teachers and the scorer, each against its library's own answer."""
 
 import io
+import json
 import pickle
 import subprocess
 import sys
 
 import numpy as np
+import open_clip
 import pytest
 import timm
 import torch
@@ -113,10 +115,29 @@ def test_the_scorer_pools_the_whole_image_as_open_clip_does_and_halves_apart(sig
     scorer = Scorer(siglip, *CPU)
     pixels, coverages = halves()
     tokens = scorer.patch_tokens([pixels])[0]
-    expected = scorer.model.encode_image(normalised(pixels, 0.5, 0.5), normalize=True)
+    reference = open_clip.create_model(f"local-dir:{siglip.folder()}").eval()
+    expected = reference.encode_image(normalised(pixels, 0.5, 0.5), normalize=True)
+    words = open_clip.get_tokenizer(f"local-dir:{siglip.folder()}")(["a cat"])
+    torch.testing.assert_close(scorer.embed_texts(["a cat"]), reference.encode_text(words, normalize=True))
     torch.testing.assert_close(scorer.embed_regions(tokens, torch.ones(1, 196)), expected, atol=1e-4, rtol=1e-4)
     _, on_masks, on_parts = RegionScorer(scorer, ["bus", "cat", "cup of coffee"])(tokens, coverages)
     assert on_masks.argmax(1).tolist() == [1, 2] and on_parts[:, 0].max() < -5
+
+
+def test_a_clip_with_a_causal_mask_loads_as_open_clip_loads_it(tmp_path):
+    towers = {"vision_cfg": {"image_size": 32, "patch_size": 16, "width": 64, "layers": 1}}
+    config = {"embed_dim": 16, "text_cfg": {"width": 32, "heads": 2, "layers": 1}, **towers}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    reference = open_clip.CLIP(**config).eval()
+    torch.save(reference.state_dict(), tmp_path / "open_clip_pytorch_model.bin")
+    scorer, pixels = Scorer(fetch_weights(str(tmp_path)), *CPU), np.array(photo("coffee").resize((32, 32)))
+    expected = reference.encode_image(
+        normalised(pixels, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD), True
+    )
+    torch.testing.assert_close(scorer.embed_images([pixels]), expected)
+    torch.testing.assert_close(
+        scorer.embed_texts(["a cup"]), reference.encode_text(open_clip.tokenize(["a cup"]), True)
+    )
 
 
 def test_a_folders_revision_follows_its_content(tmp_path):

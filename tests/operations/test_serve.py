@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from labelmill.flows.demo import lay_out_photographs
+from labelmill.settings import FLOWS
 from labelmill.settings.relabel import RelabelSettings
 from tests.helpers import (
     ROOT,
@@ -45,7 +46,7 @@ class Served:
         log = self.folder / "serve.log"
         with log.open("w") as file:
             self.process = psutil.Popen(self.command, env=self.environment, stdout=file, stderr=file, cwd=self.folder)
-        wait_for(lambda: "Serving relabel-imagenet/default" in log.read_text() or self.process.poll() is not None)
+        wait_for(lambda: f"Serving {[*FLOWS][-1]}/default" in log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, log.read_text()
 
     def prefect(self, *arguments):
@@ -212,7 +213,9 @@ def test_ctrl_c_stops_everything_and_schedules_outlive_it(served):
     family = served.process.children(recursive=True)
     served.process.send_signal(signal.SIGINT)
     assert served.process.wait(60) == 0
-    assert not psutil.wait_procs(family, 15)[1] or all_ended(family), [one.cmdline() for one in family if not all_ended([one])]
+    assert not psutil.wait_procs(family, 15)[1] or all_ended(family), [
+        one.cmdline() for one in family if not all_ended([one])
+    ]
     served.start()
     (kept,) = served.deployment()["schedules"]
     assert (kept["schedule"]["cron"], kept["parameters"], kept["active"]) == (

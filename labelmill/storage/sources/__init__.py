@@ -8,14 +8,16 @@ import pyarrow.compute as pc
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
+from labelmill.storage.index import is_dataset
 from labelmill.storage.samples import MAX_FILE_BYTES, Sample, from_table, to_table
-from labelmill.storage.sources import folders, tables
+from labelmill.storage.sources import annotated, archives, folders, tables
 from labelmill.storage.sources.options import ReadOptions
 
 
-def check_source(source: str) -> files.Entry:
+def check_source(source: str) -> files.Entry | None:
+    """None stands for a pattern of tars."""
     entry = files.describe(source, patience=0)  # at the start, silence more likely means a wrong address
-    if entry is None:
+    if entry is None and not archives.is_pattern(source):
         raise LabelmillError(f"The source {source} does not exist.")
     return entry
 
@@ -30,11 +32,22 @@ def list_source(source: str, options: ReadOptions) -> pa.Table:
 
 
 def _samples(source: str, options: ReadOptions) -> Iterator[Sample]:
-    if check_source(source).is_folder:
+    entry = check_source(source)
+    if entry is None:
+        return archives.read_tars(archives.matching_tars(source), archives.pattern_root(source), options)
+    if is_dataset(source):
+        return annotated.read_dataset(source)
+    if entry.is_folder:
         return folders.read_folder(source, options)
+    if archives.is_tar(source):
+        return archives.read_tars([entry], files.parent(source), options)
     if tables.is_table(source):
         return tables.read_table(source, options)
-    raise LabelmillError(f"The source {source} is neither a folder nor a table ({', '.join(tables.SUFFIXES)}).")
+    if source.lower().endswith(".json"):
+        return annotated.read_coco(source, options)
+    raise LabelmillError(
+        f"The source {source} is not a folder, a tar, COCO JSON or a table ({', '.join(tables.SUFFIXES)})."
+    )
 
 
 def _screened(sample: Sample) -> Sample:

@@ -1,4 +1,4 @@
-"""A folder of images. The folders at its top name the classes."""
+"""A folder of images, of tars, or of both. The folders at its top name the classes."""
 
 from collections.abc import Iterator
 
@@ -7,35 +7,49 @@ from labelmill.storage import files
 from labelmill.storage.images import is_image_name
 from labelmill.storage.output import is_ours
 from labelmill.storage.samples import Sample
-from labelmill.storage.sources.options import ReadOptions
+from labelmill.storage.sources import archives, sidecars
+from labelmill.storage.sources.options import ReadOptions, is_litter
 
-_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "System Volume Information")
 _HELD_OUT = {"val", "valid", "validation", "test"}
-
-
-def is_litter(name: str) -> bool:
-    return name.startswith(".") or name in _LITTER
-
-
-def walk_source(folder: str) -> Iterator[files.Entry]:
-    """The files under a folder, less what file managers leave and any labelmill output."""
-
-    def prune(url: str, entries: list[files.Entry]) -> list[files.Entry]:
-        if url != folder and any(entry.name == "plan" for entry in entries) and is_ours(url):
-            return []
-        return [entry for entry in entries if not is_litter(entry.name)]
-
-    return files.walk(folder, prune)
 
 
 def read_folder(folder: str, options: ReadOptions) -> Iterator[Sample]:
     if options.needs == "label":
         _refuse_splits(folder)
-    for entry in walk_source(folder):
-        if is_image_name(entry.name):
-            path = entry.url[len(folder) :].lstrip("/")
-            label = path.partition("/")[0] if "/" in path and options.needs == "label" else None
-            yield Sample(path, entry.url, entry.size, entry.stamp, label)
+    tars: list[files.Entry] = []
+    beside: dict[str, dict[str, str]] = {}  # the sidecars of the folder that is being walked, by stem and suffix
+
+    def prune(url: str, entries: list[files.Entry]) -> list[files.Entry]:
+        if url != folder and any(entry.name == "plan" for entry in entries) and is_ours(url):
+            return []
+        entries = [entry for entry in entries if not is_litter(entry.name)]
+        tars.extend(entry for entry in entries if archives.is_tar(entry.name) and not entry.is_folder)
+        beside.clear()
+        for entry in entries:
+            stem, _, suffix = entry.url.rpartition(".")
+            if suffix.lower() in ("txt", "json") and not entry.is_folder and 0 < entry.size <= sidecars.MAX_BYTES:
+                beside.setdefault(stem, {})[suffix.lower()] = entry.url
+        return entries
+
+    def describe(found: tuple[files.Entry, dict[str, str]]) -> Sample:
+        entry, companions = found
+        path = entry.url[len(folder) :].lstrip("/")
+        label = path.partition("/")[0] if "/" in path and options.needs == "label" else None
+        sample = Sample(path, entry.url, entry.size, entry.stamp, label)
+        if not companions:
+            return sample
+        try:
+            contents = {suffix: files.read(url) for suffix, url in companions.items()}
+        except OSError as error:
+            return sample._replace(problem=f"its caption file cannot be read: {error.strerror or 'it is gone'}")
+        described = sidecars.with_sidecars(sample, contents, options)
+        # Only a flow that needs captions has reason to reject an image for what lies beside it.
+        return sample if described.problem and options.needs != "caption" else described
+
+    pictures = (entry for entry in files.walk(folder, prune) if is_image_name(entry.name))
+    paired = ((entry, beside.get(entry.url) or beside.get(entry.url.rpartition(".")[0], {})) for entry in pictures)
+    yield from files.ahead(describe, paired, files.concurrency(folder))
+    yield from archives.read_tars(tars, folder, options)
 
 
 def _refuse_splits(folder: str) -> None:

@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "System Volume Information")
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -12,3 +14,8 @@ class ReadOptions:
     label_column: str | None = None
     caption_column: str | None = None
     encoding: str = "utf-8-sig"
+
+
+def is_litter(name: str) -> bool:
+    """What file managers, notebooks and storage systems leave behind."""
+    return name.startswith(".") or name in _LITTER

@@ -15,6 +15,7 @@ from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.samples import Sample
 from labelmill.storage.sources.options import ReadOptions
+from labelmill.storage.sources.sidecars import as_captions, as_text, metadata_text
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _HEADER_SEARCH_LINES = 30
@@ -39,9 +40,8 @@ def read_table(url: str, options: ReadOptions) -> Iterator[Sample]:
         path, label, caption = (row.pop(names[name], None) if name in names else None for name in wanted.values())
         if isinstance(label, list | dict):
             raise LabelmillError(f"{url}, row {line}: the label {label!r} is not one name.")
-        captions = [text for text in map(_text, caption if isinstance(caption, list) else [caption]) if text]
-        sample = locate(name) if (name := _text(path)) else Sample(f"row {line}", problem="the row has no path")
-        yield sample._replace(label=_text(label), captions=captions or None, metadata=metadata_text(row))
+        sample = locate(name) if (name := as_text(path)) else Sample(f"row {line}", problem="the row has no path")
+        yield sample._replace(label=as_text(label), captions=as_captions(caption) or None, metadata=metadata_text(row))
     for role in required:
         if seen and wanted[role] not in map(_plain, seen):
             raise _no_column(url, role, wanted[role], seen)
@@ -64,12 +64,6 @@ def file_locator(root: str) -> Callable[[str], Sample]:
         return Sample(path, url, entry.size, entry.stamp) if entry and not entry.is_folder else Sample(path, url, -1)
 
     return locate
-
-
-def metadata_text(fields: dict[str, Any]) -> str | None:
-    """As strict JSON, which has no NaN. Binary fields are left out."""
-    kept = {name: value for name, value in fields.items() if not isinstance(value, bytes)}
-    return json.dumps(json.loads(json.dumps(kept, default=str), parse_constant=lambda _: None)) if kept else None
 
 
 def _rows(url: str, encoding: str, path_column: str) -> Rows:
@@ -142,10 +136,3 @@ def _no_column(url: str, role: str, name: str, found: Iterable[str]) -> Labelmil
 @cache
 def _plain(name: str) -> str:
     return name.strip().casefold()
-
-
-def _text(value: object) -> str | None:
-    if value is None or value != value:
-        return None
-    whole = isinstance(value, float) and value.is_integer()  # pandas stores 3 as 3.0 beside a missing value
-    return (f"{value:.0f}" if whole else str(value)).strip() or None

@@ -6,14 +6,13 @@ from itertools import groupby
 from typing import Any
 
 from labelmill.errors import LabelmillError
-from labelmill.storage.dataset import open_dataset
+from labelmill.storage.dataset import Dataset
 from labelmill.tasks.evaluation.truth import read_truth
 
 GROUPS = ("equal", "superset", "subset", "other", "truth is empty")
 
 
-def evaluate_labels(path: str, truth_path: str, threshold: float = 0.5, ignore: Iterable[str] = ()) -> dict[str, Any]:
-    dataset = open_dataset(path)
+def evaluate_labels(dataset: Dataset, truth_path: str, threshold: float, ignore: Iterable[str]) -> dict[str, Any]:
     truth = read_truth(truth_path, dataset.classes)
     if unknown := set(ignore) - set(dataset.classes):
         raise LabelmillError(f"--ignore: the dataset has no class {min(unknown)!r}.")
@@ -41,13 +40,15 @@ def evaluate_labels(path: str, truth_path: str, threshold: float = 0.5, ignore: 
             for ranking in ("ours", "original") if label["name"] in original else ("ours",):
                 rankings[ranking][label["name"]].append((label["score"], label["name"] in wanted))
     if not groups:
-        raise LabelmillError(f"{truth_path} knows none of the images of {path}. They are matched by file name.")
+        raise LabelmillError(
+            f"{truth_path} knows none of the images of {dataset.folder}. They are matched by file name."
+        )
 
     def mean_ap(ranking: str) -> float | None:
         each = [
             average_precision(rankings[ranking][name], total, counts["images"]) for name, total in positives.items()
         ]
-        return _ratio(sum(each), len(each))
+        return ratio(sum(each), len(each))
 
     return {
         "images": groups.total(),
@@ -55,8 +56,8 @@ def evaluate_labels(path: str, truth_path: str, threshold: float = 0.5, ignore: 
         "threshold": threshold,
         "added": counts["added"],
         "missing": counts["missing"],
-        "precision": _ratio(counts["right"], counts["added"]),
-        "recall": _ratio(counts["found"], counts["missing"]),
+        "precision": ratio(counts["right"], counts["added"]),
+        "recall": ratio(counts["found"], counts["missing"]),
         "mAP": mean_ap("ours"),
         "mAP_original": mean_ap("original"),
         "agreement": {group: groups[group] / groups.total() for group in GROUPS},
@@ -79,20 +80,21 @@ def _agreement(ours: set[str], truth: set[str]) -> str:
     return "equal" if ours == truth else "superset" if ours > truth else "subset" if ours < truth else "other"
 
 
-def _ratio(part: float, whole: float) -> float | None:
+def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def figure_lines(figures: dict[str, Any]) -> list[str]:
-    def shown(name: str) -> str:
-        return "n/a" if figures[name] is None else f"{figures[name]:.3f}"
+def shown(figure: float | None) -> str:
+    return "n/a" if figure is None else f"{figure:.3f}"
 
+
+def label_lines(figures: dict[str, Any]) -> list[str]:
     return [
         f"Images scored: {figures['images']:,} ({figures['not_in_truth']:,} more are not in the truth)",
         f"Labels added at {figures['threshold']} or more: {figures['added']:,}",
-        f"  precision  {shown('precision')}",
-        f"  recall     {shown('recall')}  of {figures['missing']:,} labels that the original ones miss",
-        f"mAP          {shown('mAP')}  (the original labels alone: {shown('mAP_original')})",
+        f"  precision  {shown(figures['precision'])}",
+        f"  recall     {shown(figures['recall'])}  of {figures['missing']:,} labels that the original ones miss",
+        f"mAP          {shown(figures['mAP'])}  (the original labels alone: {shown(figures['mAP_original'])})",
         "Our label set against the truth's:",
         *(f"  {group:<15}{share:6.1%}" for group, share in figures["agreement"].items()),
     ]

@@ -6,9 +6,9 @@ from typing import Any
 from labelmill.settings.relabel import DecideSettings
 from labelmill.storage import masks
 from labelmill.storage.cache import Row
-from labelmill.storage.samples import Sample, Verdict
+from labelmill.storage.samples import UNDER_THRESHOLD, Sample, Verdict
+from labelmill.tasks.classes import Classes
 from labelmill.tasks.deciding import Decider
-from labelmill.tasks.relabel.classes import Classes
 from labelmill.tasks.relabel.naming import NameMasks
 from labelmill.tasks.staging import Results
 
@@ -44,7 +44,7 @@ def decide(settings: DecideSettings, classes: Classes, sample: Sample, row: Row)
             "box": masks.bounding_box(mask),
         }
         if region["score"] < threshold:
-            verdict.dropped.append(region | {"reason": "under the threshold"})
+            verdict.dropped.append(region | {"reason": UNDER_THRESHOLD})
         elif repeats and threshold > 0:
             verdict.dropped.append(region | {"reason": "repeats a better mask"})
         else:

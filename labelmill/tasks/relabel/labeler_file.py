@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.index import read_index
-from labelmill.tasks.relabel.classes import Classes
+from labelmill.tasks.classes import Classes
 from labelmill.tasks.relabel.regions import Pass
 
 FORMAT = 1

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from labelmill.errors import LabelmillError
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.storage import files
+from labelmill.tasks.classes import Classes, classes_of
 from labelmill.tasks.planning import make_plan, survey
-from labelmill.tasks.relabel.classes import Classes, classes_of
 from labelmill.tasks.relabel.labeler_file import SavedLabeler, find_labeler
 from labelmill.tasks.relabel.regions import CutRecipe, FindRegions, Pass
 from labelmill.tasks.relabel.witnesses import AskClassifier, AskScorer, ReadMaps
@@ -90,6 +90,6 @@ def _scorer(run: Run[RelabelSettings], classes: Classes) -> AskScorer | None:
     if run.settings.scorer.model is None or not run.settings.labeler.calibrate:
         return None
     weights = run.weights(run.settings.scorer.model)
-    if weights.config().get("model_cfg", {}).get("vision_cfg", {}).get("timm_pool") != "map":
+    if not weights.pools_by_attention():
         raise LabelmillError(f"The scorer {weights.name} is not a SigLIP model in open_clip's format.")
     return AskScorer(classes, weights, run.settings.run.precision)

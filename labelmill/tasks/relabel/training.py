@@ -15,8 +15,8 @@ from labelmill.settings.relabel import RelabelSettings
 from labelmill.storage import files
 from labelmill.storage.cache import Row, read_rows
 from labelmill.storage.plan import read_samples
+from labelmill.tasks.classes import Classes
 from labelmill.tasks.relabel import rows
-from labelmill.tasks.relabel.classes import Classes
 
 _PROBE_FOLDS, _PROBE_EPOCHS = 5, 20
 _HELD_OUT_IMAGES = 20_000

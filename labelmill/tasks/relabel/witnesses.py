@@ -12,7 +12,7 @@ from labelmill.models.weights import Weights
 from labelmill.storage import files
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
-from labelmill.tasks.relabel.classes import Classes
+from labelmill.tasks.classes import Classes
 from labelmill.tasks.relabel.rows import SHORTLIST, coverages, shortlist
 from labelmill.tasks.stage import Item, Stage, placement, square
 

@@ -1,17 +1,18 @@
 """report.html: one page that needs no other file and runs no script."""
 
 import json
+from functools import partial
 
 import jinja2
 import pyarrow as pa
 
 from labelmill.storage import files
 from labelmill.tasks.report.pictures import Card, draw_card
-from labelmill.tasks.report.tally import LIKELY, Best, Tally
+from labelmill.tasks.report.tally import Best, Tally
 from labelmill.tasks.run import Run
 from labelmill.tasks.summary import Summary, duration
 
-_REASONS = 20
+_REASONS, _DROPS_SHOWN = 20, 8
 
 
 def render_report(run: Run, summary: Summary, tally: Tally, rejected: pa.Table) -> str:
@@ -21,17 +22,18 @@ def render_report(run: Run, summary: Summary, tally: Tally, rejected: pa.Table) 
     environment.filters |= {"number": "{:,}".format, "duration": duration}
     reasons = rejected.group_by("reason", use_threads=False).aggregate([("id", "count"), ("id", "first")])
     lineage = run.lineage()
+
+    def cards(best: Best, count: int | None = None) -> list[Card]:
+        return list(filter(None, files.ahead(partial(draw_card, tally.likely), best.best()[:count], threads=2)))
+
     return environment.get_template("page.html").render(
         summary=summary,
         tally=tally,
-        likely=LIKELY,
+        likely=tally.likely,
         lineage=lineage,
         settings=json.dumps(lineage["settings"], indent=2, ensure_ascii=False),
         reasons=reasons.sort_by([("id_count", "descending")]).to_pylist()[:_REASONS],
         other_reasons=max(0, len(reasons) - _REASONS),
-        **{name: _cards(getattr(tally, name)) for name in ("sample", "confident", "doubtful")},
+        drops={title: cards(best, _DROPS_SHOWN) for title, best in sorted(tally.drops.items())},
+        **{name: cards(getattr(tally, name)) for name in ("sample", "confident", "doubtful")},
     )
-
-
-def _cards(best: Best) -> list[Card]:
-    return list(filter(None, files.ahead(draw_card, best.best(), threads=2)))

@@ -9,7 +9,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from labelmill.errors import BadSample
 from labelmill.storage import images, masks
 from labelmill.storage.samples import Record, fetch
-from labelmill.tasks.report.tally import LIKELY, Example
+from labelmill.tasks.report.tally import Example
 
 _SIDE = 360
 _ORIGINAL_COLOUR = "#38bdf8"
@@ -31,7 +31,7 @@ class Card(NamedTuple):
     labels: list[Chip]
 
 
-def draw_card(example: Example) -> Card | None:
+def draw_card(likely: float, example: Example) -> Card | None:
     kept, focus = example
     try:
         image = images.decode(fetch(kept.sample, kept.checksum))
@@ -41,7 +41,7 @@ def draw_card(example: Example) -> Card | None:
     for label in kept.record["labels"]:
         drawn = sum(chip.colour in _COLOURS for chip in chips)
         colour = _ORIGINAL_COLOUR if label["source"] == "original" else _COLOURS[drawn % len(_COLOURS)]
-        shown = label["score"] >= LIKELY
+        shown = label["score"] >= likely
         chips.append(
             Chip(label["name"], label["score"], label["source"], colour if shown else None, label["name"] == focus)
         )
@@ -57,9 +57,9 @@ def draw_record(image: Image.Image, record: Record, colours: dict[str, str], sid
     pixels = np.array(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2))
     shown = [region for region in record["regions"] if region["name"] in colours]
     best = {region["name"]: region for region in sorted(shown, key=lambda region: region["score"])}
-    shown = [region for region in shown if not region["mask"] or best[region["name"]] is region]
+    shown = [region for region in shown if not region.get("mask") or best[region["name"]] is region]
     for region in shown:
-        if region["mask"]:
+        if region.get("mask"):
             mask, colour = masks.decode(region["mask"], size), np.array(ImageColor.getrgb(colours[region["name"]]))
             padded = np.pad(mask, 2)
             inner = padded[4:, 2:-2] & padded[:-4, 2:-2] & padded[2:-2, 4:] & padded[2:-2, :-4]
@@ -67,11 +67,12 @@ def draw_record(image: Image.Image, record: Record, colours: dict[str, str], sid
             pixels[mask & ~inner] = colour
     picture = Image.fromarray(pixels)
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(13)
+    for region in shown:
+        if not region.get("mask"):
+            pen.rectangle([value * scale for value in region["box"]], outline=colours[region["name"]], width=2)
     taken: list[tuple[float, float, float]] = []
     for region in shown:
-        left, top, right, bottom = (value * scale for value in region["box"])
-        if not region["mask"]:
-            pen.rectangle((left, top, right, bottom), outline=colours[region["name"]], width=2)
+        left, top = (value * scale for value in region["box"][:2])
         text = " ".join(region["name"].split())[:30]
         width = pen.textlength(text, font) + 6
         left = max(0, min(left, size[0] - width))

@@ -2,21 +2,18 @@
 
 import heapq
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from labelmill.storage.cache import Row
-from labelmill.storage.samples import Sample, Verdict
-from labelmill.tasks.deciding import Kept
+from labelmill.tasks.deciding import Labelled
 
-LIKELY = 0.5
 _EXAMPLES = 12
 _MAX_COUNTED = 500_000
 
 
 class Example(NamedTuple):
-    kept: Kept
+    kept: Labelled
     focus: str | None = None  # the label that it is an example of
 
 
@@ -26,7 +23,7 @@ class Best:
     def __init__(self) -> None:
         self._heap: list[tuple[float, str, Example]] = []
 
-    def offer(self, rank: float, kept: Kept, focus: str | None = None) -> None:
+    def offer(self, rank: float, kept: Labelled, focus: str | None = None) -> None:
         if len(self._heap) < _EXAMPLES:
             heapq.heappush(self._heap, (rank, kept.sample.id, Example(kept, focus)))
         elif rank > self._heap[0][0]:
@@ -37,7 +34,9 @@ class Best:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, likely: float, show_drops: bool) -> None:
+        self.likely, self._show_drops = likely, show_drops
+        self.drops: dict[str, Best] = defaultdict(Best)  # examples of what each filter dropped, by its reason
         self.per_image: Counter[int] = Counter()
         self.tenths: Counter[int] = Counter()  # of the added labels' scores
         self.original: Counter[str] = Counter()
@@ -47,18 +46,31 @@ class Tally:
         self.without_region = 0
         self.sample, self.confident, self.doubtful = Best(), Best(), Best()
 
-    def add(self, kept: list[Kept], declined: list[tuple[Sample, Row, Verdict]]) -> None:
+    def add(self, kept: list[Labelled], declined: list[tuple[Labelled, str]]) -> None:
         for one in kept:
             self._add_record(one)
-        for dropped in [*(one.dropped for one in kept), *(verdict.dropped for _, _, verdict in declined)]:
-            for region in dropped:
-                self.dropped[region["reason"]] += 1
+            self._add_drops(one, None)
+        for one, reason in declined:
+            self._add_drops(one, reason)
         for counter in (self.pairs, self.added):
             _forget_the_rarest(counter)
 
-    def _add_record(self, kept: Kept) -> None:
+    def _add_drops(self, one: Labelled, rejected_for: str | None) -> None:
+        by_reason: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for region in one.dropped:
+            self.dropped[region["reason"]] += 1
+            by_reason[region["reason"]].append(region)
+        if not self._show_drops:
+            return
+        if rejected_for:
+            self.drops[f"Images rejected: {rejected_for}"].offer(_shuffled(one), _showing(one, one.dropped[:3]))
+            return
+        for reason, regions in by_reason.items():
+            self.drops[f"Boxes dropped: {reason}"].offer(_shuffled(one), _showing(one, regions[:3]))
+
+    def _add_record(self, kept: Labelled) -> None:
         labels: list[dict[str, Any]] = kept.record["labels"]
-        likely = [label for label in labels if label["score"] >= LIKELY]
+        likely = [label for label in labels if label["score"] >= self.likely]
         self.per_image[len(likely)] += 1
         self.without_region += not kept.record["regions"]
         for pair in combinations(sorted(label["name"] for label in likely), 2):
@@ -69,13 +81,23 @@ class Tally:
                 self.original[label["name"]] += 1
                 continue
             self.tenths[min(9, int(label["score"] * 10))] += 1
-            if label["score"] >= LIKELY:
+            if label["score"] >= self.likely:
                 self.added[label["name"]] += 1
                 added.append((label["score"], label["name"]))
-        self.sample.offer(zlib.crc32(kept.sample.id.encode()), kept)
+        self.sample.offer(_shuffled(kept), kept)
         if added:
             self.confident.offer(max(added)[0], kept, max(added)[1])
             self.doubtful.offer(-min(added)[0], kept, min(added)[1])
+
+
+def _shuffled(one: Labelled) -> int:
+    return zlib.crc32(one.sample.id.encode())
+
+
+def _showing(one: Labelled, regions: list[dict[str, Any]]) -> Labelled:
+    """The sample as if these dropped boxes were all that it had."""
+    labels = {region["name"]: region | {"source": "region"} for region in reversed(regions)}
+    return one._replace(record=one.record | {"labels": list(labels.values()), "regions": regions})
 
 
 def _forget_the_rarest(counter: Counter) -> None:

@@ -1,0 +1,59 @@
+"""OWL-ViT and OWLv2 (Minderer et al., 2022 and 2023). The image and the phrases are encoded apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from labelmill.models.device import to_batch
+from labelmill.models.grounding.grounder import Boxes, confident_pairs
+from labelmill.models.pretrained import load_transformer
+from labelmill.models.texts import TextMemo
+
+_MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+PROMPT = "a photo of a {}"
+
+
+class OwlGrounder:
+    def __init__(self, folder: str, device: torch.device, dtype: torch.dtype) -> None:
+        from transformers import AutoModelForZeroShotObjectDetection, AutoTokenizer
+
+        self.model = load_transformer(AutoModelForZeroShotObjectDetection, folder, device, torch.float32)
+        self._towers = getattr(self.model, self.model.config.model_type)
+        # The heads stay in float32: bfloat16 would put box edges on a grid of several pixels.
+        self._towers.to(dtype)
+        self.model.layer_norm.to(dtype)
+        self._tokenizer = AutoTokenizer.from_pretrained(folder)
+        self._side: int = self.model.config.vision_config.image_size
+        self._pads = self.model.config.model_type == "owlv2"
+        self._queries = TextMemo(self._encode)
+
+    def resize(self, image: Image.Image) -> np.ndarray:
+        """OWL-ViT stretches the image to a square. OWLv2 keeps its shape, and it is padded later."""
+        scale = self._side / max(image.size)
+        size = [max(1, round(side * scale)) for side in image.size] if self._pads else [self._side] * 2
+        return np.array(image.resize((size[0], size[1]), Image.Resampling.BICUBIC, reducing_gap=3))
+
+    def _encode(self, phrases: Sequence[str]) -> Tensor:
+        limit = self.model.config.text_config.max_position_embeddings
+        prompts = [PROMPT.format(phrase) for phrase in phrases]
+        # A long phrase loses its start, because its last word says what it is.
+        self._tokenizer.truncation_side = "left"
+        tokens = self._tokenizer(prompts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
+        return self._towers.get_text_features(**tokens.to(self.model.device)).pooler_output.float()
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> list[Boxes]:
+        side = self._side
+        squares = [np.pad(one, ((0, side - one.shape[0]), (0, side - one.shape[1]), (0, 0))) for one in images]
+        grid = self.model.image_embedder(to_batch(squares, _MEAN, _STD, self.model.layer_norm.weight))[0].float()
+        features = grid.flatten(1, 2)
+        queries = self._queries([phrase for some in phrases for phrase in some]).split([len(some) for some in phrases])
+        found = []
+        for image, patches, centred, own in zip(images, features, self.model.box_predictor(features, grid), queries):
+            logits = self.model.class_predictor(patches[None], own[None])[0][0]
+            stretch = centred.new_tensor([side / image.shape[1], side / image.shape[0]] * 2)
+            found.append(confident_pairs(centred * stretch, logits.sigmoid(), floor))
+        return found

@@ -1,0 +1,74 @@
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator
+
+from labelmill.settings.base import Count, FlowSettings, Location, Section, Share, by_preset
+
+Names = Annotated[list[str], BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)]
+
+
+class PhraseSettings(Section):
+    fixed: Names | None = None
+    """Look for these phrases in every image, instead of a caption's: a list, or text with commas."""
+    file: Location | None = None
+    """The same, from a text file with one phrase per line."""
+    from_labels: bool = False
+    """Look for each image's existing labels or tags, instead of its caption's phrases."""
+    parser: Location = "en_core_web_sm"
+    """The English spaCy pipeline that parses captions: an installed package or a folder."""
+
+
+class GrounderSettings(Section):
+    model: Location = by_preset("google/owlvit-base-patch32")
+    """The detector: OWL-ViT, OWLv2, Grounding DINO or MM Grounding DINO, as a hub id or a folder."""
+    floor: Share | None = None
+    """Less confident boxes are neither scored nor stored. By default 0.05 for OWL and 0.15 for Grounding DINO."""
+    per_phrase: Count = 30
+    """The most boxes that are stored per phrase and image."""
+
+
+class BoxScorerSettings(Section):
+    model: Location = by_preset("timm/ViT-B-16-SigLIP")
+    """The image-text model, in open_clip's format: a hub id or a folder."""
+    crops: bool = by_preset(False)
+    """Encode each box as a crop of its own. Off, SigLIP pools it from the whole image's pass; others always crop."""
+
+
+class BoxDecideSettings(Section):
+    threshold: Share | None = by_preset(None)
+    """The score that a box needs. By default 0.39 for OWL and 0.59 for Grounding DINO. At 0, nothing is dropped."""
+    image_threshold: Share = by_preset(0.98)
+    """The score that an image and its caption must exceed."""
+    formulas: Literal["ranks", "paper", "confidence"] = by_preset("ranks")
+    """How the scorer counts: by `ranks` among unrelated phrases, by the `paper`'s raw cosines, or not for boxes."""
+    relabel: bool = False
+    """Give each box the phrase that the scorer likes best on it."""
+    nms_iou: Share = 0.5
+    """Of two boxes of one phrase that overlap by more than this, the lower-scoring is dropped."""
+    relative: bool | None = by_preset(None)
+    """Lower a box's score by how far it trails its phrase's best, and drop nested boxes. By default on for OWL."""
+
+
+_GROUNDING_DINO = "IDEA-Research/grounding-dino-base"
+
+
+class GroundSettings(FlowSettings):
+    """Turn images with captions into boxes, each tied to a phrase."""
+
+    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+        "gpu": {"grounder": {"model": _GROUNDING_DINO}, "scorer": {"crops": True}},
+        "paper": {
+            "grounder": {"model": _GROUNDING_DINO},
+            "scorer": {"model": "timm/vit_base_patch32_clip_224.openai", "crops": True},
+            "decide": {"threshold": 0.3, "image_threshold": 0.3, "formulas": "paper", "relative": False},
+        },
+    }
+
+    decide: BoxDecideSettings = BoxDecideSettings()
+    """Which boxes and images are kept. Changing these loads no model."""
+    phrases: PhraseSettings = PhraseSettings()
+    """What is looked for."""
+    grounder: GrounderSettings = GrounderSettings()
+    """The open-vocabulary detector."""
+    scorer: BoxScorerSettings = BoxScorerSettings()
+    """The image-text model that checks the caption and each box."""

@@ -1,0 +1,102 @@
+"""Steps 5 to 9 of YOLO-World's labelling: relabel, rescore, suppress, filter the boxes, filter the image."""
+
+import math
+from functools import partial
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from labelmill.settings.ground import BoxDecideSettings
+from labelmill.storage.boxes import area, intersection, iou
+from labelmill.storage.cache import Row
+from labelmill.storage.samples import UNDER_THRESHOLD, Sample, Verdict
+from labelmill.tasks.deciding import Decider
+from labelmill.tasks.ground.boxes import FindBoxes, ScoreBoxes
+from labelmill.tasks.ground.method import Method
+from labelmill.tasks.ground.phrases import Queries
+from labelmill.tasks.staging import Results
+
+OVERLAPS = "overlaps a better box of its phrase"
+NESTED = "holds or lies in a better box of its phrase"
+MISMATCH = "the caption does not match the image"
+NO_BOX = "no box was found for its phrases"
+_NESTED_SHARE = 0.8
+
+
+class _Box(NamedTuple):
+    score: float
+    corners: list[float]
+    phrase: int
+    match: float  # the scorer's, on the chosen scale
+
+
+def ground_decider(method: Method, classes: list[str], *stages: Results | None) -> Decider:
+    columns = ["phrases", *(name for name, _ in (*FindBoxes.columns, *ScoreBoxes.columns))]
+    indices = {name: index for index, name in enumerate(classes)}
+    return Decider(stages, columns, partial(decide, method.decide, method.queries, indices), classes, {}, boxes=True)
+
+
+def decide(settings: BoxDecideSettings, queries: Queries, indices: dict[str, int], sample: Sample, row: Row) -> Verdict:
+    phrases = queries.of(sample, row)
+    if not phrases or not row["corners"]:
+        return Verdict(reason=NO_BOX if phrases else queries.why_none(sample))
+    threshold = settings.threshold or 0
+    verdict, matches = Verdict(), []
+    survivors: dict[int, list[list[float]]] = {}
+    for box in sorted(_rescored(settings, row), reverse=True):
+        phrase, better = phrases[box.phrase], survivors.setdefault(box.phrase, [])
+        region: dict[str, Any] = {
+            "name": phrase["text"],
+            "index": indices[phrase["text"]],
+            "score": box.score,
+            "box": [round(value, 2) for value in box.corners],
+            "span": None if phrase["start"] is None else [phrase["start"], phrase["end"]],
+        }
+        reason = _suppressed(settings, box.corners, better) if threshold else None
+        if reason is None:
+            better.append(box.corners)
+        if reason or box.score < threshold:
+            verdict.dropped.append(region | {"reason": reason or UNDER_THRESHOLD})
+        else:
+            verdict.regions.append(region | {"mask": None})
+            matches.append(box.match)
+
+    if threshold and queries.from_captions and not _image_passes(settings, row, matches):
+        everything = [*verdict.regions, *verdict.dropped]
+        return Verdict(dropped=[region | {"reason": MISMATCH} for region in everything], reason=MISMATCH)
+    for region in verdict.regions:
+        if all(label["index"] != region["index"] for label in verdict.labels):
+            verdict.labels.append({name: region[name] for name in ("name", "index", "score")} | {"source": "region"})
+    verdict.reason = None if verdict.regions else "no box reached the threshold"
+    return verdict
+
+
+def _rescored(settings: BoxDecideSettings, row: Row) -> list[_Box]:
+    """The root of the detector's confidence times the scorer's match."""
+    scale = "similarities" if settings.formulas == "paper" else "ranks"
+    phrases, matches = (
+        (row["best_phrases"], row[f"best_{scale}"]) if settings.relabel else (row["box_phrases"], row[scale])
+    )
+    best = {phrase: confidence for confidence, phrase in sorted(zip(row["confidences"], phrases))}
+    boxes = []
+    for corners, confidence, phrase, match in zip(row["corners"], row["confidences"], phrases, matches):
+        if settings.relative and confidence:
+            confidence *= confidence / best[phrase]
+        score = confidence if settings.formulas == "confidence" else math.sqrt(confidence * max(match, 0))
+        boxes.append(_Box(round(score, 4), corners, phrase, max(match, 0)))
+    return boxes
+
+
+def _suppressed(settings: BoxDecideSettings, box: list[float], better: list[list[float]]) -> str | None:
+    if any(iou(box, other) > settings.nms_iou for other in better):
+        return OVERLAPS
+    nested = (intersection(box, other) > _NESTED_SHARE * min(area(box), area(other)) for other in better)
+    return NESTED if settings.relative and any(nested) else None
+
+
+def _image_passes(settings: BoxDecideSettings, row: Row, matches: list[float]) -> bool:
+    """On the scale of ranks, the matches of kept boxes are all close to 1, so the caption's alone decides."""
+    if not settings.image_threshold:
+        return True
+    if settings.formulas != "paper":
+        return bool(row["image_rank"] > settings.image_threshold)
+    return not matches or math.sqrt(max(row["image_similarity"], 0) * fmean(matches)) > settings.image_threshold
