@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that help and mistakes answer at once."""
 
 import argparse
+import io
 import json
 import os
 import signal
@@ -18,6 +19,8 @@ from labelmill.settings.manual import settings_help
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path must not fail a finished run in an ASCII locale
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     try:

@@ -254,7 +254,7 @@ def test_other_peoples_folders_and_running_outputs_are_refused(job):
     Path(job.folder, "theirs/plan/holiday.txt").write_text("mine")
     before = snapshot(job.folder)
     for output in (job.folder / "theirs", job.source, job.source / "ant", job.folder / "theirs/plan/holiday.txt"):
-        with pytest.raises(LabelmillError, match=r"labelmill did not make it|is the source"):
+        with pytest.raises(LabelmillError, match=r"labelmill did not make it|holds the source"):
             job(output=output)
     assert snapshot(job.folder) == before
     with claim(str(job.output)), pytest.raises(LabelmillError, match="Another run is writing"):

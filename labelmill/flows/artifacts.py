@@ -34,7 +34,7 @@ def progress(title: str, total: int, done: int) -> Iterator[Advance]:
             if artifact is None:
                 artifact = artifacts.create_progress_artifact(100 * bar.n / total, description=text)
             else:
-                artifacts.update_progress_artifact(artifact, 100 * bar.n / total, description=text)  # type: ignore[arg-type]
+                artifacts.update_progress_artifact(artifact, 100 * bar.n / total, description=text)
         updated = time.monotonic()
 
     def advance(count: int) -> None:

@@ -14,7 +14,7 @@ __all__ = ["flow", "models"]
 @labelling_flow("ground-captions", GroundSettings)
 def flow(run: Run[GroundSettings]) -> Summary:
     method = step("Plan", plan_grounding)(run)
-    phrases = method.parsing and stage_step(run, method.parsing)
+    phrases = stage_step(run, method.parsing)
     boxes = stage_step(run, method.finding, phrases)
     scores = stage_step(run, method.scoring, phrases, boxes)
     classes = step("Collect the phrases", collect_phrases)(run, method.queries, phrases)

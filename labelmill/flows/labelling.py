@@ -13,6 +13,7 @@ from prefect.cache_policies import NO_CACHE
 
 from labelmill.errors import LabelmillError
 from labelmill.flows.artifacts import progress, publish_summary
+from labelmill.flows.logs import logging_to
 from labelmill.settings.base import FlowSettings
 from labelmill.storage.cache import DamagedResult, discard_damaged
 from labelmill.storage.files import log
@@ -47,7 +48,7 @@ def step(title: str, function: Callable[P, T]) -> Callable[P, T]:
         def work() -> None:
             results.append(function(*arguments, **options))
 
-        task = prefect.task(work, name=title, task_run_name=title, cache_policy=NO_CACHE, persist_result=False)
+        task = prefect.task(name=title, task_run_name=title, cache_policy=NO_CACHE, persist_result=False)(work)
         state = task(wait_for=_LAST_STEP.get(), return_state=True)
         state.result()
         _LAST_STEP.set([state])
@@ -56,8 +57,9 @@ def step(title: str, function: Callable[P, T]) -> Callable[P, T]:
     return run_step
 
 
-def stage_step(run: Run, stage: Stage, *upstream: Results | None) -> Results:
-    return step(stage.title, run_stage)(run, stage, *upstream)
+def stage_step(run: Run, stage: Stage | None, *upstream: Results | None) -> Results | None:
+    """A stage that the settings leave out has no results."""
+    return None if stage is None else step(stage.title, run_stage)(run, stage, *upstream)
 
 
 def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]], Summary]], prefect.Flow]:
@@ -102,24 +104,14 @@ def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]],
 
 def _parameter(name: str, field: Any) -> inspect.Parameter:
     # A section starts empty: filled in, its values would count as the user's and overrule the preset.
-    default = inspect.Parameter.empty if field.is_required() else None if field.default is None else {}
+    default: object = inspect.Parameter.empty if field.is_required() else None if field.default is None else {}
     annotation = field.rebuild_annotation()
     return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
 
 
 def _forward_logs(cleanup: ExitStack) -> None:
     """Send labelmill's log to the run's log, where an expected failure shows its message and no traceback."""
-    run_log = prefect.get_run_logger()
-
-    class Forward(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            run_log.log(record.levelno, "%s", record.getMessage())
-
-    handler = Forward()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    log.propagate = False
-    cleanup.callback(log.removeHandler, handler)
+    cleanup.enter_context(logging_to(prefect.get_run_logger().log))
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_without_expected_tracebacks)
 

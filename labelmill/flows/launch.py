@@ -7,13 +7,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
 
+from labelmill.environment import environment
 from labelmill.errors import LabelmillError
 from labelmill.flows import server
+from labelmill.flows.logs import logging_to
 from labelmill.settings import FLOWS, FlowEntry
 
 if TYPE_CHECKING:
@@ -24,8 +25,8 @@ def launch(entry: FlowEntry, values: dict[str, Any]) -> "Summary":
     started = time.time()
     settings = entry.settings.parse(values)
     with ExitStack() as cleanup:
-        cleanup.enter_context(patch.dict(os.environ, server.NO_TELEMETRY))
-        cleanup.enter_context(console_log())
+        cleanup.enter_context(environment(server.NO_TELEMETRY))
+        cleanup.enter_context(_console_log())
         # It boots while this process does its imports and starts Ray.
         embedded = None if os.environ.get("PREFECT_API_URL") else cleanup.enter_context(embedded_server())
 
@@ -72,7 +73,7 @@ def embedded_server() -> Iterator[tuple[server.Server, dict[Any, Any]]]:
     """A private server with a database of its own. Also yields the client's settings for it."""
     password = f"labelmill:{secrets.token_hex(16)}"
     with tempfile.TemporaryDirectory(prefix="labelmill-") as home:
-        environment = {
+        variables = {
             "PREFECT_HOME": home,
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home}/prefect.db",
             "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
@@ -80,7 +81,7 @@ def embedded_server() -> Iterator[tuple[server.Server, dict[Any, Any]]]:
             "PREFECT_SERVER_API_AUTH_STRING": password,
             "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
         }
-        with server.started("127.0.0.1", 0, environment, throwaway=True) as embedded:
+        with server.started("127.0.0.1", 0, variables, throwaway=True) as embedded:
             client = {"api.url": f"{embedded.url}/api", "api.auth_string": password, "logging.to_api.enabled": False}
             yield embedded, client
 
@@ -100,22 +101,10 @@ def flush_prefect() -> None:
     EventsWorker.drain_all(timeout=5)
 
 
-@contextmanager
-def console_log() -> Iterator[None]:
+def _console_log() -> AbstractContextManager[None]:
     from tqdm import tqdm
 
-    class AboveProgressBars(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            tqdm.write(record.getMessage(), sys.stderr)
-
-    log, handler = logging.getLogger("labelmill"), AboveProgressBars()
-    with patch.object(log, "propagate", False):
-        log.setLevel(logging.INFO)
-        log.addHandler(handler)
-        try:
-            yield
-        finally:
-            log.removeHandler(handler)
+    return logging_to(lambda _, message: tqdm.write(message, sys.stderr))
 
 
 @contextmanager

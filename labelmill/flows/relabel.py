@@ -17,8 +17,8 @@ __all__ = ["flow", "models"]
 def flow(run: Run[RelabelSettings]) -> Summary:
     method = step("Plan", plan_relabelling)(run)
     regions = stage_step(run, method.regions)
-    taught = method.teacher and stage_step(run, method.teacher, regions)
-    scored = method.scorer and stage_step(run, method.scorer, regions)
+    taught = stage_step(run, method.teacher, regions)
+    scored = stage_step(run, method.scorer, regions)
     labeler = step(TITLE, fit_labeler)(run, method, regions, taught, scored)
     named = stage_step(run, NameMasks(labeler, run.settings.labeler.calibrate), regions, taught, scored)
     decider = relabel_decider(run.settings.decide, method.classes, regions, taught, scored, named)

@@ -90,7 +90,7 @@ def train(heads: Heads, examples: Examples, epochs: int) -> None:
 def calibrate(heads: Heads, examples: Examples) -> float:
     """Set the sharpness that best explains held-out examples, and return the accuracy on them."""
     features, rows, labels, folds = examples
-    logits = torch.empty(len(rows), heads.classes)
+    logits, folds = torch.empty(len(rows), heads.classes), folds % heads.folds
     for fold in np.unique(folds):
         logits[folds == fold] = heads.held_out(torch.from_numpy(features[rows[folds == fold], 0]), fold).cpu()
     targets = torch.from_numpy(labels)

@@ -110,9 +110,12 @@ def _without_weights(name: str) -> Any:
     """The model with parameters that have no storage. Random ones would take seconds, and double the peak of memory."""
     import open_clip
 
+    def without_storage(owner: nn.Module, attribute: str, value: Tensor) -> Any:
+        return nn.Parameter(value.to("meta"), requires_grad=False)
+
     buffers = []  # such as CLIP's causal mask, which no checkpoint holds
     with (
-        hooks.register_module_parameter_registration_hook(lambda _, __, value: nn.Parameter(value.to("meta"), False)),
+        hooks.register_module_parameter_registration_hook(without_storage),
         hooks.register_module_buffer_registration_hook(lambda *registered: buffers.append(registered)),
     ):
         model = open_clip.create_model(name, load_weights=False, pretrained_text=False, device="meta")

@@ -52,5 +52,5 @@ def read_relabel_map(data: bytes, classes: int) -> Tensor:
 
 def pool_map(logits: Tensor, coverages: Tensor) -> Tensor:
     """Log-probabilities of the whole image, then of each mask. logits: [H, W, C]; returns [1 + R, C]."""
-    weights = cell_weights(with_whole_image(coverages.to(logits.device)), *logits.shape[:2], mode="linear")
+    weights = cell_weights(with_whole_image(coverages.to(logits.device)), logits.shape[0], logits.shape[1], "linear")
     return pool(weights, logits.flatten(0, 1)).log_softmax(1)

@@ -31,9 +31,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 
 
-def by_preset(default: Any, **limits: Any) -> Any:
+def by_preset(default: Any) -> Any:
     """A setting that presets change. A form is given no default for it, or the form would overrule the preset."""
-    return Field(default, json_schema_extra=lambda schema: schema.pop("default", None) and None, **limits)
+
+    def hide_default(schema: dict[str, Any]) -> None:
+        schema.pop("default", None)
+
+    return Field(default, json_schema_extra=hide_default)
 
 
 class Section(BaseModel):

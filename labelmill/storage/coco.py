@@ -40,7 +40,7 @@ def parse_coco(url: str, content: Any) -> Coco:
         images = {str(image["id"]): CocoImage(image["file_name"].strip(), image) for image in content["images"]}
         if len(images) < len(content["images"]):
             raise LabelmillError(f"{url} gives one id to several images, so their annotations cannot be told apart.")
-        names = {str(category["id"]): str(category["name"]).strip() for category in content.get("categories") or ()}
+        names = {str(category["id"]): category["name"].strip() for category in content.get("categories") or ()}
         orphans = 0
         for annotation in content.get("annotations") or ():
             if image := images.get(str(annotation["image_id"])):

@@ -96,11 +96,15 @@ def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T], secon
         refused = isinstance(error, FileNotFoundError | FileExistsError | PermissionError | LabelmillError)
         return isinstance(error, Exception) and not refused and not _SET_UP_ERROR.search(type(error).__name__)
 
+    def warn_once(state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == 1:
+            log.warning("Waiting for the store of %s", url)
+
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(may_pass),
         wait=tenacity.wait_random_exponential(max=10),
         stop=tenacity.stop_after_delay(seconds),
-        before_sleep=lambda state: state.attempt_number == 1 and log.warning("Waiting for the store of %s", url),
+        before_sleep=warn_once,
         reraise=True,
     )
     try:

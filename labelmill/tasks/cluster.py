@@ -7,8 +7,8 @@ import signal
 import threading
 from contextlib import ExitStack
 from typing import NamedTuple
-from unittest.mock import patch
 
+from labelmill.environment import environment
 from labelmill.errors import LabelmillError
 
 _GB_PER_CPU_ACTOR = 3
@@ -31,15 +31,15 @@ class Cluster:
     def connect(self) -> None:
         if self._connected:
             return
-        environment = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+        variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
         if not self._address:
             # Whoever reaches Ray can run code. The first makes it listen on loopback, and is read on import.
-            environment |= {
+            variables |= {
                 "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
                 "RAY_AUTH_MODE": "token",
                 "RAY_AUTH_TOKEN": _TOKEN,
             }
-        self._cleanup.enter_context(patch.dict(os.environ, environment))
+        self._cleanup.enter_context(environment(variables))
         import ray
 
         if not ray.is_initialized():

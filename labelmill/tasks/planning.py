@@ -25,8 +25,8 @@ class Survey(NamedTuple):
 def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
     """Find out what there is to do, and settle `run.settings`. Writes nothing."""
     with run.timed("List the source"):
-        if run.source == run.output:
-            raise LabelmillError(f"{run.output} is the source, which is never altered. Choose another output.")
+        if f"{run.source}/".startswith(f"{run.output}/"):
+            raise LabelmillError(f"{run.output} holds the source, which is never altered. Choose another output.")
         check_output(run.output)
         before = load_plan(run.output)
         listing = list_source(run.source, ReadOptions(needs, **run.settings.read.model_dump()))

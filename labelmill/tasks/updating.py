@@ -18,7 +18,7 @@ class Part(NamedTuple):
     """What one work shard gives to the dataset."""
 
     digest: str
-    count: int
+    samples: int
     size: int
 
 
@@ -35,7 +35,7 @@ class Updater:
 
     def write(self, parts: dict[str, Part], before: Index | None) -> Index:
         """Add tars to the current version if all that it holds still stands. Otherwise start a new one."""
-        digests = {name: part.digest for name, part in parts.items() if part.count}
+        digests = {name: part.digest for name, part in parts.items() if part.samples}
         classes = self._decider.classes
         version, tars, tables, present = versions.next_version(self._folder), [], [], {}
         if (
@@ -47,7 +47,7 @@ class Updater:
         ):
             version, tars, tables, present = before["version"], list(before["shardlist"]), mended, before["parts"]
 
-        counts = {name: parts[name].count for name in digests if name not in present}
+        counts = {name: parts[name].samples for name in digests if name not in present}
         dealt = deal_evenly(counts, sum(parts[name].size for name in counts), self._run.settings.write.shard_mb)
         with self._run.progress(WRITING, sum(counts.values()), 0) as advance:
             for spans in dealt:

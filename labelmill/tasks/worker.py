@@ -56,8 +56,7 @@ class Worker:
         gc.collect()
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()
-        with suppress(AttributeError):  # only glibc has it, and only glibc would keep what the last stage freed
-            ctypes.CDLL(None).malloc_trim(0)
+        _return_freed_memory()
         if stage:
             stage.load()
         self._stage, self._batch_size, self._warm = stage, self._full_batch, False
@@ -93,6 +92,7 @@ class Worker:
                 started, clock = clock, time.perf_counter()
                 timed, seconds = timed + self._warm * len(batch), seconds + self._warm * (clock - started)
                 self._warm = True
+            _return_freed_memory()
         rows |= {name: {"error": str(failure)} for name, failure in failures.items()}
         table = pa.Table.from_pylist([row | {"id": name} for name, row in rows.items()], stage.schema())
         reusable = not any(isinstance(failure, Unfetchable) for failure in failures.values())
@@ -138,3 +138,8 @@ class Worker:
             self._batch_size = len(batch) // 2
         half = len(batch) // 2
         return self._process(stage, batch[:half]) + self._process(stage, batch[half:])
+
+
+def _return_freed_memory() -> None:
+    with suppress(AttributeError):  # only glibc has this, and only glibc would keep hundreds of MB
+        ctypes.CDLL(None).malloc_trim(0)

@@ -76,6 +76,12 @@ def test_tables_as_people_save_them(tmp_path, name):
     assert labels(tmp_path / name) == CLEAN
 
 
+def test_labels_that_look_alike_are_one_class(tmp_path):
+    touch(tmp_path, "a.jpg", "b.jpg")
+    (tmp_path / "t.csv").write_text("path,label\na.jpg,caf\xe9 table\nb.jpg,cafe\u0301\xa0 table\n", "utf-8")
+    assert set(labels(tmp_path / "t.csv").values()) == {"café table"}
+
+
 def test_parquet_with_other_columns_another_root_and_metadata(tmp_path):
     touch(tmp_path, "root/a.jpg")
     table = pa.table({"file": ["a.jpg"], "kind": [3.0], "licence": ["CC0"], "score": [float("nan")]})

@@ -7,7 +7,7 @@ from labelmill.storage.coco import parse_coco, read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.samples import Sample
 from labelmill.storage.sources.options import ReadOptions
-from labelmill.storage.sources.sidecars import as_captions, metadata_text
+from labelmill.storage.sources.sidecars import as_captions, as_label, metadata_text
 from labelmill.storage.sources.tables import file_locator
 
 
@@ -20,7 +20,7 @@ def read_coco(url: str, options: ReadOptions) -> Iterator[Sample]:
     for image in coco.images:
         captions = as_captions([image.fields.get("caption"), *(one.get("caption") for one in image.annotations)])
         largest_first = sorted(image.annotations, key=lambda one: -_area(one))
-        tags = list(dict.fromkeys(filter(None, map(coco.category, largest_first))))
+        tags = list(dict.fromkeys(filter(None, (as_label(coco.category(one)) for one in largest_first))))
         fields = {name: value for name, value in image.fields.items() if name not in ("file_name", "width", "height")}
         yield locate(image.file_name)._replace(
             label=next(iter(tags), None), captions=captions or None, tags=tags or None, metadata=metadata_text(fields)

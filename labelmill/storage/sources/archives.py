@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
@@ -36,7 +36,7 @@ def matching_tars(pattern: str) -> list[files.Entry]:
     root = pattern_root(pattern)
     try:
         names = list(braceexpand(pattern, escape=False))
-    except UnbalancedBracesError:
+    except ValueError:
         raise LabelmillError(f"The source {pattern} has a brace that is never closed.") from None
     depth = None if "**" in pattern else max(name.count("/") for name in names)
 
@@ -45,7 +45,7 @@ def matching_tars(pattern: str) -> list[files.Entry]:
         return [entry for entry in shallow if not is_litter(entry.name)]
 
     present = {entry.url: entry for entry in files.walk(root, prune) if is_tar(entry.name)}
-    matched = {}
+    matched: dict[str, files.Entry] = {}
     for name in names:
         urls = fnmatch.filter(present, name.replace("**/", "*")) if is_pattern(name) else {name} & present.keys()
         if not urls:

@@ -1,6 +1,7 @@
 """The small files that accompany an image, in a folder or in a tar: `.txt`, `.json` and `.cls`."""
 
 import json
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +29,7 @@ def with_sidecars(sample: Sample, sidecars: Mapping[str, bytes], options: ReadOp
     named = [fields.pop(name) for name in list(fields) if name.casefold() in wanted]
     captions = [*as_captions(texts.get("txt")), *(caption for value in named for caption in as_captions(value))]
     return sample._replace(
-        label=as_text(texts.get("cls")) or sample.label,
+        label=as_label(texts.get("cls")) or sample.label,
         captions=list(dict.fromkeys(captions)) or None,
         metadata=metadata_text(fields),
     )
@@ -41,6 +42,11 @@ def as_text(value: object) -> str | None:
     whole = isinstance(value, float) and value.is_integer()  # pandas stores 3 as 3.0 beside a missing value
     text = (f"{value:.0f}" if whole else str(value)).strip()
     return text.encode(errors="replace").decode() or None  # JSON can hold half an emoji
+
+
+def as_label(value: object) -> str | None:
+    """Spellings that look the same on a screen are one class."""
+    return " ".join(unicodedata.normalize("NFC", as_text(value) or "").replace("\0", "").split()) or None
 
 
 def as_captions(value: object) -> list[str]:

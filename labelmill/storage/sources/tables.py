@@ -15,7 +15,7 @@ from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.samples import Sample
 from labelmill.storage.sources.options import ReadOptions
-from labelmill.storage.sources.sidecars import as_captions, as_text, metadata_text
+from labelmill.storage.sources.sidecars import as_captions, as_label, as_text, metadata_text
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _HEADER_SEARCH_LINES = 30
@@ -41,7 +41,7 @@ def read_table(url: str, options: ReadOptions) -> Iterator[Sample]:
         if isinstance(label, list | dict):
             raise LabelmillError(f"{url}, row {line}: the label {label!r} is not one name.")
         sample = locate(name) if (name := as_text(path)) else Sample(f"row {line}", problem="the row has no path")
-        yield sample._replace(label=as_text(label), captions=as_captions(caption) or None, metadata=metadata_text(row))
+        yield sample._replace(label=as_label(label), captions=as_captions(caption) or None, metadata=metadata_text(row))
     for role in required:
         if seen and wanted[role] not in map(_plain, seen):
             raise _no_column(url, role, wanted[role], seen)
