@@ -87,6 +87,14 @@ def test_webdataset_reads_even_shuffled_tars_of_the_sources_own_bytes(job):
     assert not {"prefect", "ray", "transformers", "torch"} & set(modules)
 
 
+def test_packed_images_give_the_same_labels_and_survive_a_deleted_cache(job):
+    packed = shutil.make_archive(job.folder / "ant", "gztar", job.source / "ant")
+    expected = {f"ant.tar.gz/{name[4:-4]}": labels for name, labels in job.expected().items() if name.startswith("ant")}
+    for _ in range(2):
+        assert run_toy(packed, job.output).version == "v1" and job.labels() == expected
+        shutil.rmtree(job.output / "cache")
+
+
 def test_bad_samples_are_rejects_and_the_rest_goes_on(job):
     (job.source / "ant/empty.jpg").touch()
     (job.source / "ant/<script>alert(1)<.jpg").write_text("<html>")

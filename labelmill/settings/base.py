@@ -48,11 +48,13 @@ class ReadSettings(Section):
     images: Location | None = None
     """Where relative paths start. By default a table's own folder, or `images` beside COCO JSON."""
     path_column: str | None = None
-    """A table's column of image paths, if it is not `path`."""
+    """A table's column of image paths, if it is not `path`; or Parquet's column of image bytes."""
     label_column: str | None = None
     """A table's column of labels, if it is not `label`."""
     caption_column: str | None = None
     """A table's column of captions, or their field in a `.json` beside each image, if it is not `caption`."""
+    class_names: Location | None = None
+    """A text file with one name per line, for labels that are numbers from 0, as in `.cls` files."""
     encoding: str = "utf-8-sig"
     """The encoding of text files. The default reads UTF-8 with or without a byte-order mark."""
 

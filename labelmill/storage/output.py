@@ -40,7 +40,7 @@ def claim(output: str) -> Iterator[None]:
             raise LabelmillError(f"The bucket of {output} does not exist.") from None
         yield
         return
-    lock = FileLock(f"{output}/plan/lock", blocking=False)
+    lock = FileLock(f"{output}/plan/lock", blocking=False, thread_local=False)
     try:
         os.makedirs(f"{output}/plan", exist_ok=True)
         open(f"{output}/{_MARKER}", "a").close()

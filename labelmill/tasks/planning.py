@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.index import Published
-from labelmill.storage.output import check_output, claim
+from labelmill.storage.output import check_output
 from labelmill.storage.plan import Plan, load_plan, plan_shards, save_plan, shares_samples
 from labelmill.storage.sources import list_source
 from labelmill.storage.sources.options import ReadOptions
@@ -23,13 +23,13 @@ class Survey(NamedTuple):
 
 
 def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
-    """Find out what there is to do, and settle `run.settings`. Writes nothing."""
+    """Find out what there is to do, and settle `run.settings`. Writes nothing, unless images must be unpacked."""
     with run.timed("List the source"):
         if f"{run.source}/".startswith(f"{run.output}/"):
             raise LabelmillError(f"{run.output} holds the source, which is never altered. Choose another output.")
         check_output(run.output)
         before = load_plan(run.output)
-        listing = list_source(run.source, ReadOptions(needs, **run.settings.read.model_dump()))
+        listing = list_source(run.source, ReadOptions(needs, **run.settings.read.model_dump(), scratch=run.scratch))
         problems = listing["problem"]
         if needs == "label":
             unlabelled = "no label: it is in no class folder, or its label is blank"
@@ -52,7 +52,7 @@ def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
 def make_plan(run: Run, found: Survey) -> None:
     settings = run.settings
     with run.timed("Plan"):
-        run.cleanup.enter_context(claim(run.output))
+        run.claim_output()
         run.published = Published(run.output)
         trial = _is_trial(run, found.samples)
         shards = plan_shards(

@@ -1,5 +1,6 @@
 """One run of a labelling flow: the state that its steps share."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -10,6 +11,7 @@ from labelmill.models.weights import Weights, fetch_weights
 from labelmill.settings.base import FlowSettings
 from labelmill.storage import files
 from labelmill.storage.index import Published
+from labelmill.storage.output import claim
 from labelmill.storage.plan import Plan
 from labelmill.tasks.cluster import Cluster
 from labelmill.tasks.pool import Pool
@@ -46,7 +48,18 @@ class Run(Generic[S]):
         self.timings: dict[str, Timing] = {}
         self.notes: list[str] = []  # for whoever judges the dataset; they head the report
         self.fitted: dict[str, Any] = {}  # lineage of the whole-dataset models
+        self._claiming, self._claimed = threading.Lock(), False
         self.results_used: list[str] = []
+
+    def claim_output(self) -> None:
+        with self._claiming:
+            if not self._claimed:
+                self.cleanup.enter_context(claim(self.output))
+                self._claimed = True
+
+    def scratch(self) -> str:
+        self.claim_output()
+        return f"{self.cache}/unpacked"
 
     def weights(self, model: str) -> Weights:
         if model not in self.models:

@@ -104,7 +104,7 @@ def test_a_table_on_s3_finds_its_images(s3):
     files.write(
         "s3://data/tables/t.csv", f"path,label\n../source/{s3.ids[0]},x\n{SOURCE}/{s3.ids[1]},x\ngone.jpg,x\n".encode()
     )
-    listing = list_source("s3://data/tables/t.csv", ReadOptions("label"))
+    listing = list_source("s3://data/tables/t.csv", ReadOptions("label", scratch=str))
     assert listing["url"].to_pylist()[:2] == [f"{SOURCE}/{name}" for name in s3.ids[:2]]
     assert listing["problem"].to_pylist() == [None, None, "the file does not exist"]
 

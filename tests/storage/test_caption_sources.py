@@ -1,7 +1,10 @@
+import gzip
 import io
 import json
 import tarfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import webdataset
 
@@ -132,3 +135,45 @@ def test_coco_captions_and_instances(tmp_path):
         "gone.jpg": "the file does not exist",
     }
     assert listed(tmp_path / "c.json")["b.jpg"].tags == ["dog", "cat"]
+
+
+def test_gzipped_tars_with_named_classes(tmp_path):
+    pack(tmp_path / "t.tar", [("1.jpg", b"one"), ("1.cls", b"1"), ("2.jpg", b"two"), ("2.cls", b"0")])
+    packed = gzip.compress((tmp_path / "t.tar").read_bytes())
+    (tmp_path / "t.tar.gz").write_bytes(packed)
+    (tmp_path / "names.txt").write_text("cat\nhot dog\n")
+    found = listed(tmp_path / "t.tar.gz", class_names=str(tmp_path / "names.txt")).values()
+    assert [(fetch(sample), sample.label) for sample in found] == [(b"one", "hot dog"), (b"two", "cat")]
+    (tmp_path / "names.txt").write_text("cat\n")
+    with pytest.raises(LabelmillError, match="has the label 1, but only 1 classes are named"):
+        listed(tmp_path / "t.tar.gz", class_names=str(tmp_path / "names.txt"))
+    (tmp_path / "t.tar.gz").write_bytes(packed[:-20])
+    with pytest.raises(LabelmillError, match="cut short"):
+        listed(tmp_path / "t.tar.gz")
+
+
+@pytest.mark.parametrize(("source", "name"), [("data/a.parquet", "a.parquet"), ("", "data/a.parquet")])
+def test_parquet_with_images_inside_as_on_the_hub(tmp_path, source, name):
+    features = {"image": {"_type": "Image"}, "label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}
+    images = [{"bytes": data, "path": "x.jpg"} for data in (b"one", None, b"three")]
+    table = pa.table(
+        {"image": images, "label": [1, 0, -1]}, metadata={"huggingface": json.dumps({"info": {"features": features}})}
+    )
+    (tmp_path / "hub/data").mkdir(parents=True)
+    pq.write_table(table, tmp_path / "hub/data/a.parquet")
+    for _ in ("unpacks", "finds the copy"):
+        found = listed(tmp_path / "hub" / source)
+        assert {key: one.problem or (fetch(one), one.label) for key, one in found.items()} == {
+            f"{name}/1": (b"one", "dog"),
+            f"{name}/2": "the row holds no image",
+            f"{name}/3": (b"three", None),
+        }
+
+
+@pytest.mark.parametrize("folder", ["", "val", "ILSVRC/Data/CLS-LOC/val"])
+def test_imagenets_flat_validation_folder(tmp_path, folder):
+    touch(tmp_path / folder, "ILSVRC2012_val_00000001.JPEG")
+    (tmp_path / "LOC_val_solution.csv").write_text(
+        "ImageId,PredictionString\nILSVRC2012_val_00000001,n01751748 1 2 3 4 \n"
+    )
+    assert [sample.label for sample in listed(tmp_path / folder).values()] == ["n01751748"]

@@ -19,6 +19,7 @@ def touch(folder, *names):
 
 
 def listed(source, needs="label", **options):
+    options["scratch"] = lambda: f"{source}-unpacked"
     return {sample.id: sample for sample in from_table(list_source(str(source), ReadOptions(needs, **options)))}
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,7 @@ from labelmill.storage import files
 from labelmill.storage.index import is_dataset
 from labelmill.storage.samples import MAX_FILE_BYTES, Sample, from_table, to_table
 from labelmill.storage.sources import annotated, archives, folders, tables
+from labelmill.storage.sources.class_names import named, read_lines
 from labelmill.storage.sources.options import ReadOptions
 
 
@@ -25,6 +27,8 @@ def check_source(source: str) -> files.Entry | None:
 def list_source(source: str, options: ReadOptions) -> pa.Table:
     """One row of SAMPLE_SCHEMA per distinct id."""
     samples = map(_screened, _samples(source, options))
+    if options.class_names:
+        samples = map(partial(named, names=read_lines(options.class_names, options.encoding)), samples)
     chunks = [to_table(chunk) for chunk in files.chunked(samples, 20_000)]
     if not chunks:
         raise LabelmillError(f"The source {source} holds no images.")
@@ -42,7 +46,7 @@ def _samples(source: str, options: ReadOptions) -> Iterator[Sample]:
     if archives.is_tar(source):
         return archives.read_tars([entry], files.parent(source), options)
     if tables.is_table(source):
-        return tables.read_table(source, options)
+        return tables.read_table(entry, entry.name, options)
     if source.lower().endswith(".json"):
         return annotated.read_coco(source, options)
     raise LabelmillError(

@@ -15,12 +15,14 @@ from labelmill.storage.images import is_image_name
 from labelmill.storage.samples import Sample
 from labelmill.storage.sources import sidecars
 from labelmill.storage.sources.options import ReadOptions, is_litter
+from labelmill.storage.sources.unpacking import gunzipped
 
+_SUFFIX = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
 _PATTERN = re.compile(r"[*?\[{]")
 
 
 def is_tar(name: str) -> bool:
-    return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+    return _SUFFIX.search(name) is not None
 
 
 def is_pattern(source: str) -> bool:
@@ -62,13 +64,12 @@ def read_tars(tars: Iterable[files.Entry], root: str, options: ReadOptions) -> I
 
 
 def _read_tar(tar: files.Entry, name: str, options: ReadOptions) -> list[Sample]:
-    if not tar.name.lower().endswith(".tar"):
-        raise LabelmillError(f"{tar.url} is compressed, so its images cannot be fetched one by one. Run gunzip on it.")
+    url = tar.url if tar.name.lower().endswith(".tar") else gunzipped(tar, options)
     pictures: dict[str, list[tarfile.TarInfo]] = defaultdict(list)
     companions: dict[str, dict[str, list[bytes]]] = defaultdict(dict)
     try:
         with (
-            files.open_file(tar.url) as file,
+            files.open_file(url) as file,
             tarfile.open(fileobj=file, mode="r:", errors="backslashreplace") as members,
         ):
             for member in members:
@@ -90,12 +91,12 @@ def _read_tar(tar: files.Entry, name: str, options: ReadOptions) -> list[Sample]
         raise LabelmillError(f"{tar.url} is cut short or unreadable ({error}). Fetch it again, or remove it.") from None
 
     # Without a .cls, the tar's name is the class, as in ImageNet's training set.
-    label = tar.name[: -len(".tar")] if options.needs == "label" and not companions else None
+    label = _SUFFIX.sub("", tar.name) if options.needs == "label" and not companions else None
     samples = [Sample(f"{name}/{key}", problem="it has no image") for key in companions if key not in pictures]
     for key, repeats in pictures.items():
         for number, member in enumerate(repeats):  # equal keys are told apart by their order
             unique = f"{name}/{key}#{number + 1}" if number else f"{name}/{key}"
-            sample = Sample(unique, tar.url, member.size, tar.stamp, label, offset=member.offset_data)
+            sample = Sample(unique, url, member.size, tar.stamp, label, offset=member.offset_data)
             own = {suffix: each[number] for suffix, each in companions.get(key, {}).items() if number < len(each)}
             whole = member.isreg() and not member.issparse()
             samples.append(

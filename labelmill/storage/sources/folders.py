@@ -1,13 +1,15 @@
-"""A folder of images, of tars, or of both. The folders at its top name the classes."""
+"""A folder of images, or of tars or Parquet files that hold them. The folders at its top name the classes."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.images import is_image_name
 from labelmill.storage.output import is_ours
 from labelmill.storage.samples import Sample
-from labelmill.storage.sources import archives, sidecars
+from labelmill.storage.sources import archives, sidecars, tables, unpacking
+from labelmill.storage.sources.class_names import validation_labels
 from labelmill.storage.sources.options import ReadOptions, is_litter
 
 _HELD_OUT = {"val", "valid", "validation", "test"}
@@ -16,14 +18,15 @@ _HELD_OUT = {"val", "valid", "validation", "test"}
 def read_folder(folder: str, options: ReadOptions) -> Iterator[Sample]:
     if options.needs == "label":
         _refuse_splits(folder)
-    tars: list[files.Entry] = []
+    packed: list[files.Entry] = []
+    solution = cache(partial(validation_labels, folder))
     beside: dict[str, dict[str, str]] = {}  # the sidecars of the folder that is being walked, by stem and suffix
 
     def prune(url: str, entries: list[files.Entry]) -> list[files.Entry]:
         if url != folder and any(entry.name == "plan" for entry in entries) and is_ours(url):
             return []
         entries = [entry for entry in entries if not is_litter(entry.name)]
-        tars.extend(entry for entry in entries if archives.is_tar(entry.name) and not entry.is_folder)
+        packed.extend(entry for entry in entries if _is_packed(entry))
         beside.clear()
         for entry in entries:
             stem, _, suffix = entry.url.rpartition(".")
@@ -35,6 +38,8 @@ def read_folder(folder: str, options: ReadOptions) -> Iterator[Sample]:
         entry, companions = found
         path = entry.url[len(folder) :].lstrip("/")
         label = path.partition("/")[0] if "/" in path and options.needs == "label" else None
+        if options.needs == "label" and entry.name.startswith("ILSVRC2012_val_") and label in (None, "val"):
+            label = solution().get(entry.name.rpartition(".")[0])
         sample = Sample(path, entry.url, entry.size, entry.stamp, label)
         if not companions:
             return sample
@@ -49,7 +54,15 @@ def read_folder(folder: str, options: ReadOptions) -> Iterator[Sample]:
     pictures = (entry for entry in files.walk(folder, prune) if is_image_name(entry.name))
     paired = ((entry, beside.get(entry.url) or beside.get(entry.url.rpartition(".")[0], {})) for entry in pictures)
     yield from files.ahead(describe, paired, files.concurrency(folder))
-    yield from archives.read_tars(tars, folder, options)
+    yield from archives.read_tars((entry for entry in packed if archives.is_tar(entry.name)), folder, options)
+    if not any(archives.is_tar(entry.name) for entry in packed):  # beside tars, Parquet is img2dataset's bookkeeping
+        for entry in packed:
+            if unpacking.image_column(unpacking.parquet_schema(entry.url), options.path_column):
+                yield from tables.read_table(entry, entry.url[len(folder) :].lstrip("/"), options)
+
+
+def _is_packed(entry: files.Entry) -> bool:
+    return not entry.is_folder and (archives.is_tar(entry.name) or entry.name.endswith(".parquet"))
 
 
 def _refuse_splits(folder: str) -> None:

@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "System Volume Information")
@@ -13,7 +14,9 @@ class ReadOptions:
     path_column: str | None = None
     label_column: str | None = None
     caption_column: str | None = None
+    class_names: str | None = None
     encoding: str = "utf-8-sig"
+    scratch: Callable[[], str] = field(kw_only=True)  # a folder for unpacked images; asked for only when there are any
 
 
 def is_litter(name: str) -> bool:

@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.samples import Sample
+from labelmill.storage.sources import unpacking
+from labelmill.storage.sources.class_names import named
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.storage.sources.sidecars import as_captions, as_label, as_text, metadata_text
 
@@ -28,23 +30,39 @@ def is_table(url: str) -> bool:
     return url.lower().endswith(SUFFIXES)
 
 
-def read_table(url: str, options: ReadOptions) -> Iterator[Sample]:
+def read_table(table: files.Entry, name: str, options: ReadOptions) -> Iterator[Sample]:
+    """`name` starts the ids of images that are inside the table."""
+    url = table.url
     wanted = {role: _plain(getattr(options, f"{role}_column") or role) for role in ("path", "label", "caption")}
-    required = ["path", *(role for role in ("label", "caption") if options.needs == role)]
-    root = files.absolute(options.images) if options.images else files.parent(url)
-    locate = file_locator(root)
+    required: list[str] = [role for role in ("label", "caption") if options.needs == role]
+    rows = _rows(url, options.encoding, wanted["path"])
+    schema = unpacking.parquet_schema(url) if url.lower().endswith(".parquet") else pa.schema([])
+    if inside := unpacking.image_column(schema, options.path_column):
+        located = unpacking.embedded_images(table, name, inside, rows, options)
+    else:
+        locate = file_locator(files.absolute(options.images) if options.images else files.parent(url))
+        located = ((line, row, _located(line, row, wanted["path"], locate)) for line, row in rows)
+        required.insert(0, "path")
+    class_names = unpacking.hub_class_names(schema, wanted["label"])
     seen: dict[str, None] = {}
-    for line, row in _rows(url, options.encoding, wanted["path"]):
+    for line, row, sample in located:
         seen.update(dict.fromkeys(row))
-        names = {_plain(name): name for name in row}
-        path, label, caption = (row.pop(names[name], None) if name in names else None for name in wanted.values())
+        columns = {_plain(column): column for column in row}
+        _, label, caption = (row.pop(columns[key], None) if key in columns else None for key in wanted.values())
         if isinstance(label, list | dict):
             raise LabelmillError(f"{url}, row {line}: the label {label!r} is not one name.")
-        sample = locate(name) if (name := as_text(path)) else Sample(f"row {line}", problem="the row has no path")
-        yield sample._replace(label=as_label(label), captions=as_captions(caption) or None, metadata=metadata_text(row))
+        sample = sample._replace(
+            label=as_label(label), captions=as_captions(caption) or None, metadata=metadata_text(row)
+        )
+        yield named(sample, class_names) if class_names else sample
     for role in required:
         if seen and wanted[role] not in map(_plain, seen):
             raise _no_column(url, role, wanted[role], seen)
+
+
+def _located(line: int, row: dict[str, Any], column: str, locate: Callable[[str], Sample]) -> Sample:
+    path = as_text(next((value for name, value in row.items() if _plain(name) == column), None))
+    return locate(path) if path else Sample(f"row {line}", problem="the row has no path")
 
 
 def file_locator(root: str) -> Callable[[str], Sample]:
@@ -70,7 +88,7 @@ def _rows(url: str, encoding: str, path_column: str) -> Rows:
     try:
         with files.open_file(url) as file:
             if url.lower().endswith(".parquet"):
-                batches = pq.ParquetFile(file).iter_batches(4096)
+                batches = pq.ParquetFile(file).iter_batches(256)
                 yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
             else:
                 text = io.TextIOWrapper(file, encoding, newline="")
@@ -99,9 +117,9 @@ def _json_rows(url: str, text: Iterable[str]) -> Rows:
 
 def _csv_rows(url: str, text: io.TextIOWrapper, path_column: str) -> Rows:
     skipped, delimiter, header = _find_header(url, text, path_column)
-    named = [name for name in map(_plain, header) if name]
-    if len(set(named)) < len(named):
-        raise LabelmillError(f"{url} has two columns named {max(named, key=named.count)!r}.")
+    titles = [name for name in map(_plain, header) if name]
+    if len(set(titles)) < len(titles):
+        raise LabelmillError(f"{url} has two columns named {max(titles, key=titles.count)!r}.")
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:

@@ -9,6 +9,7 @@ from labelmill.settings.ground import BoxDecideSettings, GroundSettings
 from labelmill.storage import files
 from labelmill.storage.cache import read_rows
 from labelmill.storage.plan import WorkShard, read_samples
+from labelmill.storage.sources.class_names import read_lines
 from labelmill.tasks.classes import classes_of
 from labelmill.tasks.ground.boxes import FindBoxes, ScoreBoxes
 from labelmill.tasks.ground.phrases import ParseCaptions, Queries
@@ -87,10 +88,7 @@ def _fixed_phrases(settings: GroundSettings) -> list[str] | None:
     given, file = settings.phrases.fixed, settings.phrases.file
     if given is None and file is None:
         return None
-    try:
-        lines = files.read(files.absolute(file)).decode(settings.read.encoding).splitlines() if file else []
-    except (OSError, UnicodeError) as error:
-        raise LabelmillError(f"Cannot read phrases.file {file}: {error}") from None
+    lines = read_lines(file, settings.read.encoding) if file else []
     if phrases := list(dict.fromkeys(filter(None, map(str.strip, [*(given or ()), *lines])))):
         return phrases
     raise LabelmillError("The fixed list of phrases is empty.")
