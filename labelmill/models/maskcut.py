@@ -13,7 +13,7 @@ from labelmill.models.patch_graph import Graph, dense_graph, triangular_graph
 _WEAK_LINK = 1e-5
 _MAX_STEPS = 120
 _STEPS_PER_CHECK = 4
-_EIGENVECTOR_ERROR = 1e-3
+_EIGENVECTOR_ERROR = 2e-5
 
 
 @torch.no_grad()

@@ -26,6 +26,7 @@ _UNSEEN_QUALITIES = {
     "single",
 }
 _DEPICTIONS = {"photo", "photograph", "picture", "image", "portrait", "illustration", "closeup", "vector", "herd"}
+_PLURAL_ONLY = {"clothes", "jeans", "pants", "shorts", "trousers", "sunglasses", "leaves"}  # or given a wrong lemma
 _NOT_PROSE = re.compile(r"&#?\w+;|</?\w[^<>]*>|https?://\S+|www\.\S+|[\s\x00-\x1f]")
 
 
@@ -57,7 +58,7 @@ class PhraseFinder:
     def _phrases(self, caption: str, parsed: "Doc") -> Iterator[Phrase]:
         for head in filter(self._can_have_a_box, parsed):
             start, end = _first_word(caption, head).idx, head.idx + len(head)
-            singular = head.lemma_ if head.tag_ == "NNS" else head.text
+            singular = head.lemma_ if head.tag_ == "NNS" and head.lower_ not in _PLURAL_ONLY else head.text
             yield Phrase(caption[start:end].lower(), start, end, (caption[start : head.idx] + singular).lower())
 
     def _can_have_a_box(self, word: "Token") -> bool:
