@@ -15,7 +15,7 @@ from benchmarks.ground import first_captions, write_table
 from labelmill.storage.files import read_table
 from labelmill.tasks.evaluation.boxes import precision_and_recall, score_boxes
 
-IMAGES = 300  # the last of the sample; the defaults were chosen on its first 700
+IMAGES = 300
 
 
 def wrong_captions(scratch, captions):

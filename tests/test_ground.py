@@ -184,7 +184,7 @@ def verdict(boxes, image=1.0, **settings):
     corners, confidences, matches, phrases = map(list, zip(*boxes))
     row = {"corners": corners, "confidences": confidences, "box_phrases": phrases, "best_phrases": [0] * len(boxes)}
     row |= dict.fromkeys(("similarities", "ranks", "best_similarities", "best_ranks"), matches)
-    row |= {"image_similarity": image, "image_rank": image}
+    row |= {"width": 10, "height": 10, "image_similarity": image, "image_rank": image}
     row["phrases"] = [{"text": name, "start": place, "end": place + 1} for place, name in enumerate("ab")]
     paper = {"threshold": 0.3, "image_threshold": 0.3, "formulas": "paper", "relative": False}
     return decide(BoxDecideSettings(**paper | settings), Queries(), {"a": 0, "b": 1}, Sample("x", captions=["ab"]), row)
@@ -225,3 +225,5 @@ def test_relative_scores_and_nested_boxes():
     found = verdict([(BOX, 0.8, 1.0, 0), (BESIDE, 0.4, 1.0, 0), (INSIDE, 0.7, 1.0, 0)], relative=True)
     assert [region["score"] for region in found.regions] == pytest.approx([math.sqrt(0.8), math.sqrt(0.2)], abs=1e-4)
     assert [region["reason"] for region in found.dropped] == [NESTED]
+    small, large = verdict([([0, 0, 0.3, 0.3], 0.8, 1.0, 0), (BESIDE, 0.8, 1.0, 1)], relative=True).regions[::-1]
+    assert (small["name"], large["name"]) == ("a", "b") and small["score"] < 0.75 * large["score"]

@@ -46,7 +46,7 @@ class BoxDecideSettings(Section):
     nms_iou: Share = 0.5
     """Of two boxes of one phrase that overlap by more than this, the lower-scoring is dropped."""
     relative: bool | None = by_preset(None)
-    """Lower a box's score by how far it trails its phrase's best, and drop nested boxes. By default on for OWL."""
+    """Lower the score of a box that is small or trails its phrase's best, and drop nested boxes. On for OWL."""
 
 
 _GROUNDING_DINO = "IDEA-Research/grounding-dino-base"

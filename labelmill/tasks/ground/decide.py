@@ -20,6 +20,7 @@ NESTED = "holds or lies in a better box of its phrase"
 MISMATCH = "the caption does not match the image"
 NO_BOX = "no box was found for its phrases"
 _NESTED_SHARE = 0.8
+_SMALL_SHARE = 0.03  # of the image; smaller boxes are placed less well than their confidence says
 
 
 class _Box(NamedTuple):
@@ -80,7 +81,8 @@ def _rescored(settings: BoxDecideSettings, row: Row) -> list[_Box]:
     boxes = []
     for corners, confidence, phrase, match in zip(row["corners"], row["confidences"], phrases, matches):
         if settings.relative and confidence:
-            confidence *= confidence / best[phrase]
+            smallness = min(1, area(corners) / (_SMALL_SHARE * row["width"] * row["height"]))
+            confidence *= confidence / best[phrase] * smallness**0.2
         score = confidence if settings.formulas == "confidence" else math.sqrt(confidence * max(match, 0))
         boxes.append(_Box(round(score, 4), corners, phrase, max(match, 0)))
     return boxes

@@ -1,7 +1,7 @@
 """What the report needs to know about the records, gathered in one pass and in bounded memory."""
 
+import hashlib
 import heapq
-import zlib
 from collections import Counter, defaultdict
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -66,7 +66,7 @@ class Tally:
             self.drops[f"Images rejected: {rejected_for}"].offer(_shuffled(one), _showing(one, one.dropped[:3]))
             return
         for reason, regions in by_reason.items():
-            self.drops[f"Boxes dropped: {reason}"].offer(_shuffled(one), _showing(one, regions[:3]))
+            self.drops[f"Boxes dropped: {reason}"].offer(_shuffled(one, reason), _showing(one, regions[:3]))
 
     def _add_record(self, kept: Labelled) -> None:
         labels: list[dict[str, Any]] = kept.record["labels"]
@@ -90,8 +90,8 @@ class Tally:
             self.doubtful.offer(-min(added)[0], kept, min(added)[1])
 
 
-def _shuffled(one: Labelled) -> int:
-    return zlib.crc32(one.sample.id.encode())
+def _shuffled(one: Labelled, salt: str = "") -> int:
+    return int.from_bytes(hashlib.blake2b(f"{salt}{one.sample.id}".encode(), digest_size=4).digest())
 
 
 def _showing(one: Labelled, regions: list[dict[str, Any]]) -> Labelled:
