@@ -1,0 +1,39 @@
+"""What users stored with a release opens in every later one. Never make the stored files again: add new ones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import labelmill
+from labelmill.errors import LabelmillError
+from labelmill.models.labeler import Labeler
+from labelmill.storage.verify import verify
+from labelmill.tasks.relabel.labeler_file import read_labeler
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def test_a_dataset_of_format_1_opens_whole():
+    dataset = labelmill.open_dataset(FORMAT_1)
+    assert verify(dataset) == [] and dataset.classes == ["ant", "bee"]
+    assert sorted((record["id"], image.size, record["labels"][0]["name"]) for image, record in dataset) == [
+        ("ant/00000.jpg", (32, 24), "ant"),
+        ("bee/00001.jpg", (32, 24), "bee"),
+    ]
+
+
+def test_a_labeler_of_format_1_loads():
+    (path,) = FORMAT_1.glob("labeler/*")
+    assert read_labeler(str(path)).classes.names == ["ant", "bee"]
+    judged = Labeler.from_bytes(path.read_bytes()).judge(torch.ones(3, 32), 0, None)
+    torch.testing.assert_close(judged.exp().sum(1), torch.ones(3))
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    index = shutil.copytree(FORMAT_1, tmp_path / "newer") / "index.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"labelmill_format": 99}))
+    with pytest.raises(LabelmillError, match=r"format 99.*Upgrade"):
+        labelmill.open_dataset(index.parent)
