@@ -28,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except LabelmillError as error:
         print(f"labelmill: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # as after `| head`
+        sys.stdout = None
+        return 141
     except KeyboardInterrupt:
         print("labelmill: interrupted. Run the same command again to resume.", file=sys.stderr)
         return 130
