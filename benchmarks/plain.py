@@ -32,7 +32,7 @@ def dense_maskcut(features, tau, n):
         if sum(int(foreground[y, x]) for y in (0, -1) for x in (0, -1)) >= 3:
             foreground, vector = ~foreground, -vector
         parts = ndimage.label(foreground)[0]
-        mask = parts == parts.flat[vector.argmax()]
+        mask = parts == parts.flat[np.isclose(vector, vector.max(), rtol=1e-9, atol=0).argmax()]  # the first of a tie
         if cut and (mask.mean() <= 0.01 or iou(mask, previous) > 0.5):
             mask = np.zeros(grid, bool)
         masks.append(mask & ~taken)

@@ -77,7 +77,7 @@ def test_another_threshold_loads_no_model_and_zero_keeps_all(grounded, tmp_path)
 
 
 def test_a_dataset_is_a_source_and_crops_are_scored(grounded, tmp_path):
-    settings = {"phrases": {"from_labels": True}, "scorer": {"crops": True}, "decide": {"relabel": True}}
+    settings = {"phrases": {"from_labels": True}, "scorer": {"crops": True}}
     labelmill.ground_captions(grounded / "out", tmp_path / "out", **settings, **ONE_WORKER)
     found = records(tmp_path / "out")
     assert found.keys() == {"coffee.jpg", "long.jpg"} and found["long.jpg"]["regions"][0]["name"] == "cat"

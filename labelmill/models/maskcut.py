@@ -14,6 +14,7 @@ _WEAK_LINK = 1e-5
 _MAX_STEPS = 120
 _STEPS_PER_CHECK = 4
 _EIGENVECTOR_ERROR = 2e-5
+_TIE = 2e-5
 
 
 @torch.no_grad()
@@ -107,4 +108,6 @@ def _seeded_object(vector: np.ndarray) -> np.ndarray:
     if foreground[[0, 0, -1, -1], [0, -1, 0, -1]].sum() >= 3:
         foreground, vector = ~foreground, -vector
     parts, _ = ndimage.label(foreground)
-    return foreground & (parts == parts.flat[vector.argmax()])
+    # Patches with the same links tie exactly. The first wins, so that rounding has no say.
+    seed = (vector >= vector.max() - _TIE * abs(vector.max())).argmax()
+    return foreground & (parts == parts.flat[seed])
