@@ -80,7 +80,7 @@ def free_port():
 
 
 def standalone_environment(**extra):
-    """As in a user's shell: without the Prefect server and the Ray of the test session."""
+    """As in a user's shell: without the Prefect server and the Ray that other tests share."""
     ours = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_API", "RAY_"))}
     return ours | extra
 

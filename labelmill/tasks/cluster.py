@@ -8,6 +8,8 @@ import threading
 from contextlib import ExitStack
 from typing import NamedTuple
 
+import tenacity
+
 from labelmill.environment import environment
 from labelmill.errors import LabelmillError
 
@@ -47,8 +49,15 @@ class Cluster:
             self._cleanup.callback(ray.shutdown)
             on_termination = signal.getsignal(signal.SIGTERM)
             if self._address:
+                # Behind ray://, the process that the head starts for each client now and then dies at birth.
+                retrying = tenacity.Retrying(
+                    retry=tenacity.retry_if_exception_type(ConnectionAbortedError),
+                    stop=tenacity.stop_after_attempt(4),
+                    after=lambda _: ray.shutdown(),
+                    reraise=True,
+                )
                 try:
-                    ray.init(self._address, **quiet)
+                    retrying(ray.init, self._address, **quiet)
                 except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                     raise LabelmillError(f"Cannot join the Ray cluster at {self._address}: {error}") from None
             else:
