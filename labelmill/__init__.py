@@ -10,6 +10,8 @@ _PUBLIC = {
     "open_dataset": "labelmill.storage.dataset",
     "relabel_imagenet": "labelmill.flows.launch",
     "ground_captions": "labelmill.flows.launch",
+    "train_yolo_world": "labelmill.flows.launch",
+    "load_predictor": "labelmill.tasks.prediction.predicting",
     "LabelmillError": "labelmill.errors",
 }
 __all__ = list(_PUBLIC)

@@ -17,7 +17,7 @@ import pyarrow as pa
 from labelmill.errors import LabelmillError
 from labelmill.flows.launch import launch
 from labelmill.settings import FlowEntry
-from labelmill.settings.base import FlowSettings, Section
+from labelmill.settings.base import LabellingSettings, Section
 from labelmill.storage.samples import Verdict
 from labelmill.tasks.stage import Stage
 
@@ -32,7 +32,7 @@ class Behaviour(Section):
     largest_batch: int = 1000
 
 
-class ToySettings(FlowSettings):
+class ToySettings(LabellingSettings):
     """Say how red each image is."""
 
     toy: Behaviour = Behaviour()
@@ -79,7 +79,7 @@ class Redness(Stage):
 
 
 def _steps(run):
-    from labelmill.flows.labelling import stage_step, step
+    from labelmill.flows.steps import stage_step, step
     from labelmill.tasks.deciding import Decider
     from labelmill.tasks.planning import make_plan, survey
     from labelmill.tasks.publishing import publish
@@ -103,9 +103,9 @@ def __getattr__(name):
     """The flow is made on demand, so that the workers do not import Prefect."""
     if name != "flow":
         raise AttributeError(name)
-    from labelmill.flows.labelling import labelling_flow
+    from labelmill.flows.steps import declared_flow
 
-    return labelling_flow("toy", ToySettings)(_steps)
+    return declared_flow("toy", ToySettings)(_steps)
 
 
 def run_toy(source, output, **settings):

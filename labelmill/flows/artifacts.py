@@ -11,7 +11,7 @@ from prefect import artifacts
 from tqdm import tqdm
 
 from labelmill.tasks.run import Advance
-from labelmill.tasks.summary import Summary, duration
+from labelmill.tasks.summary import Outcome, duration
 
 _SECONDS_BETWEEN_UPDATES = 3
 
@@ -48,7 +48,7 @@ def progress(title: str, total: int, done: int) -> Iterator[Advance]:
         show()
 
 
-def publish_summary(summary: Summary) -> None:
+def publish_summary(summary: Outcome) -> None:
     paragraphs = [plain_text(line) for line in (*summary.lines(), *summary.notes)]
     steps = [
         f"| {title} | {duration(timing.seconds)} | {timing.computed:,} | {timing.cached:,} |"

@@ -1,6 +1,6 @@
 """YOLO-World's labelling (arXiv 2401.17270): caption -> phrases -> boxes -> image-text scores -> filters."""
 
-from labelmill.flows.labelling import labelling_flow, stage_step, step
+from labelmill.flows.steps import declared_flow, stage_step, step
 from labelmill.settings.ground import GroundSettings
 from labelmill.tasks.ground.decide import ground_decider
 from labelmill.tasks.ground.method import collect_phrases, models, plan_grounding
@@ -11,7 +11,7 @@ from labelmill.tasks.summary import Summary
 __all__ = ["flow", "models"]
 
 
-@labelling_flow("ground-captions", GroundSettings)
+@declared_flow("ground-captions", GroundSettings)
 def flow(run: Run[GroundSettings]) -> Summary:
     method = step("Plan", plan_grounding)(run)
     phrases = stage_step(run, method.parsing)

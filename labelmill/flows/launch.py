@@ -6,7 +6,7 @@ import secrets
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -18,10 +18,10 @@ from labelmill.flows.logs import logging_to
 from labelmill.settings import FLOWS, FlowEntry
 
 if TYPE_CHECKING:
-    from labelmill.tasks.summary import Summary
+    from labelmill.tasks.summary import Outcome
 
 
-def launch(entry: FlowEntry, values: dict[str, Any]) -> "Summary":
+def launch(entry: FlowEntry, values: dict[str, Any]) -> "Outcome":
     started = time.time()
     settings = entry.settings.parse(values)
     with ExitStack() as cleanup:
@@ -31,7 +31,7 @@ def launch(entry: FlowEntry, values: dict[str, Any]) -> "Summary":
         embedded = None if os.environ.get("PREFECT_API_URL") else cleanup.enter_context(embedded_server())
 
         from labelmill.storage import files
-        from labelmill.storage.output import check_output
+        from labelmill.storage.output import check_output, is_ours
         from labelmill.storage.sources import check_source
 
         check_source(files.absolute(settings.source))
@@ -41,11 +41,11 @@ def launch(entry: FlowEntry, values: dict[str, Any]) -> "Summary":
         from prefect.context import FlowRunContext
         from prefect.settings import get_current_settings, temporary_settings
 
-        from labelmill.flows.labelling import LAUNCH, Launch
+        from labelmill.flows.steps import LAUNCH, Launch
         from labelmill.tasks.cluster import Cluster
 
         cluster = Cluster(settings.run.address, cleanup)
-        if files.describe(f"{files.absolute(settings.output)}/index.json") is None:
+        if not is_ours(files.absolute(settings.output)):
             cluster.connect()
         if embedded and not get_current_settings().api.url and not FlowRunContext.get():
             embedded[0].wait_until_ready()
@@ -58,14 +58,18 @@ def launch(entry: FlowEntry, values: dict[str, Any]) -> "Summary":
         return module.flow(**settings.given())
 
 
-def relabel_imagenet(source: str | os.PathLike[str], output: str | os.PathLike[str], **settings: Any) -> "Summary":
-    """Run relabel-imagenet. Takes `preset`, `limit`, and each section of settings as a dictionary."""
-    return launch(FLOWS["relabel-imagenet"], {"source": source, "output": output, **settings})
+def _python_call(name: str) -> Callable[..., Any]:
+    def call(source: str | os.PathLike[str], output: str | os.PathLike[str], **settings: Any) -> Any:
+        return launch(FLOWS[name], {"source": source, "output": output, **settings})
+
+    call.__name__ = call.__qualname__ = name.replace("-", "_")
+    call.__doc__ = f"Run {name}. Takes `preset`, `limit`, and each section of settings as a dictionary."
+    return call
 
 
-def ground_captions(source: str | os.PathLike[str], output: str | os.PathLike[str], **settings: Any) -> "Summary":
-    """Run ground-captions. Takes `preset`, `limit`, and each section of settings as a dictionary."""
-    return launch(FLOWS["ground-captions"], {"source": source, "output": output, **settings})
+relabel_imagenet = _python_call("relabel-imagenet")
+ground_captions = _python_call("ground-captions")
+train_yolo_world = _python_call("train-yolo-world")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Multi-label ImageNet (arXiv 2603.05729): images -> masks -> teacher -> labeler -> soft labels."""
 
-from labelmill.flows.labelling import labelling_flow, stage_step, step
+from labelmill.flows.steps import declared_flow, stage_step, step
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.tasks.publishing import publish
 from labelmill.tasks.relabel.decide import relabel_decider
@@ -13,7 +13,7 @@ from labelmill.tasks.summary import Summary
 __all__ = ["flow", "models"]
 
 
-@labelling_flow("relabel-imagenet", RelabelSettings)
+@declared_flow("relabel-imagenet", RelabelSettings)
 def flow(run: Run[RelabelSettings]) -> Summary:
     method = step("Plan", plan_relabelling)(run)
     regions = stage_step(run, method.regions)

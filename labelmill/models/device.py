@@ -1,6 +1,8 @@
 """Where models run, and in which precision."""
 
+import ctypes
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -20,6 +22,14 @@ def inference_dtype(device: torch.device, precision: str) -> torch.dtype:
     else:
         native = torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and faulting it in again costs a CPU a third of its time."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(AttributeError):
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
 def to_batch(images: Sequence[np.ndarray], mean: Sequence[float], std: Sequence[float], like: Tensor) -> Tensor:

@@ -15,3 +15,11 @@ def load_transformer(kind: Any, folder: str, device: torch.device, dtype: torch.
     if loading["missing_keys"]:
         raise LabelmillError(f"{folder} lacks weights, such as {min(loading['missing_keys'])}.")
     return model.to(device).eval().requires_grad_(False)
+
+
+def build_timm(described: dict[str, Any], folder: str | None, **options: Any) -> Any:
+    """With the weights in `folder`, or else random ones. `described` is as `Weights.timm_description` gives it."""
+    import timm
+
+    name = f"local-dir:{folder}" if folder else described["architecture"]
+    return timm.create_model(name, pretrained=bool(folder), **described["arguments"] | options)

@@ -25,13 +25,15 @@ _TEXT_BATCH = 16
 class Scorer:
     """The text tower is loaded on first use: a stage whose vocabulary is cached never needs it."""
 
-    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype, images: bool = True) -> None:
         self._weights, self._name = weights, f"local-dir:{weights.folder()}"
         self._like = torch.empty(0, device=device, dtype=dtype)
         self.model = _without_weights(self._name)
-        self.scale = self._load(lambda name: name.startswith("visual."))["logit_scale"].exp().item()
         self._preprocess = self.model.visual.preprocess_cfg
         self.size = int(np.max(self._preprocess["size"]))
+        if not images:
+            del self.model.visual
+        self.scale = self._load(lambda name: images and name.startswith("visual."))["logit_scale"].exp().item()
 
     def _load(self, wanted: Callable[[str], bool]) -> dict[str, Tensor]:
         """Load some of the checkpoint, and return all of it."""
@@ -49,7 +51,7 @@ class Scorer:
         return state
 
     @cached_property
-    def _tokenize(self) -> Callable[[list[str]], Tensor]:
+    def tokenize(self) -> Callable[[list[str]], Tensor]:
         import open_clip
 
         self._load(lambda name: not name.startswith("visual."))
@@ -59,8 +61,8 @@ class Scorer:
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors, float [T, D]."""
-        tokens = self._tokenize(list(texts)).to(self._like.device)
-        return F.normalize(torch.cat([self.model.encode_text(part) for part in tokens.split(_TEXT_BATCH)]).float())
+        tokens = self.tokenize(list(texts)).to(self._like.device)
+        return F.normalize(torch.cat([encode_tokens(self.model, part) for part in tokens.split(_TEXT_BATCH)]).float())
 
     def embed_vocabulary(self, texts: Sequence[str]) -> Tensor:
         """`embed_texts`, kept on this machine: a thousand class names take a CPU about a minute."""
@@ -104,6 +106,15 @@ class Scorer:
         pooled = pooling.proj(torch.einsum("rhn,nhd->rhd", attention, values.float()).flatten(1).to(tokens.dtype))
         pooled = pooled + pooling.mlp(pooling.norm(pooled))
         return F.normalize(visual.head(visual.trunk.head(visual.trunk.fc_norm(pooled))).float())
+
+
+def encode_tokens(model: Any, tokens: Tensor) -> Tensor:
+    """CLIP reads left to right and stops at the end mark, so the padding, which is most of a phrase, can go."""
+    if getattr(model, "attn_mask", None) is None or model.text_pool_type != "argmax":
+        return model.encode_text(tokens)
+    length = int(tokens.argmax(1).max()) + 1
+    shorter = {"positional_embedding": model.positional_embedding[:length], "attn_mask": model.attn_mask[:length, :length]}
+    return torch.func.functional_call(model, shorter, kwargs={"text": tokens[:, :length]})[1]
 
 
 def _without_weights(name: str) -> Any:

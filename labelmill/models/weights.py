@@ -27,6 +27,15 @@ class Weights:
         folder = self.folder()
         return json.loads(next(folder / name for name in _CONFIGS if (folder / name).exists()).read_text("utf-8"))
 
+    def timm_description(self) -> dict[str, Any]:
+        """What it takes to build this timm model again without its files, and to feed it."""
+        config = self.config()
+        if "architecture" not in config:
+            raise LabelmillError(f"{self.name} is not a timm model.")
+        inputs = config.get("pretrained_cfg", config)
+        described = {"architecture": config["architecture"], "arguments": config.get("model_args", {})}
+        return described | {"mean": inputs["mean"], "std": inputs["std"], "side": inputs["input_size"][-1]}
+
     def pools_by_attention(self) -> bool:
         """Whether this is an open_clip model whose image tower ends as SigLIP's does."""
         return self.config().get("model_cfg", {}).get("vision_cfg", {}).get("timm_pool") == "map"

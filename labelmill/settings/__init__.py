@@ -5,6 +5,7 @@ from typing import NamedTuple
 from labelmill.settings.base import FlowSettings
 from labelmill.settings.ground import GroundSettings
 from labelmill.settings.relabel import RelabelSettings
+from labelmill.settings.yolo_world import YoloWorldSettings
 
 
 class FlowEntry(NamedTuple):
@@ -15,4 +16,5 @@ class FlowEntry(NamedTuple):
 FLOWS = {
     "relabel-imagenet": FlowEntry(RelabelSettings, "labelmill.flows.relabel"),
     "ground-captions": FlowEntry(GroundSettings, "labelmill.flows.ground"),
+    "train-yolo-world": FlowEntry(YoloWorldSettings, "labelmill.flows.yolo_world"),
 }

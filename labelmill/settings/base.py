@@ -1,4 +1,4 @@
-"""Settings that every labelling flow has. The command line, the Prefect form and the Python call all use these."""
+"""Settings that flows share. The command line, the Prefect form and the Python call all use these."""
 
 import difflib
 import os
@@ -29,6 +29,8 @@ Location = Annotated[
 ]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
+Names = Annotated[list[str], BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)]
+Precision = Literal["auto", "float32", "bfloat16"]
 
 
 def by_preset(default: Any) -> Any:
@@ -44,69 +46,8 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 
 
-class ReadSettings(Section):
-    images: Location | None = None
-    """Where relative paths start. By default a table's own folder, or `images` beside COCO JSON."""
-    path_column: str | None = None
-    """A table's column of image paths, if it is not `path`; or Parquet's column of image bytes."""
-    label_column: str | None = None
-    """A table's column of labels, if it is not `label`."""
-    caption_column: str | None = None
-    """A table's column of captions, or their field in a `.json` beside each image, if it is not `caption`."""
-    class_names: Location | None = None
-    """A text file with one name per line, for labels that are numbers from 0, as in `.cls` files."""
-    encoding: str = "utf-8-sig"
-    """The encoding of text files. The default reads UTF-8 with or without a byte-order mark."""
-
-
-class RunSettings(Section):
-    address: Location | None = None
-    """A Ray cluster: `auto`, `HOST:PORT` or `ray://HOST:PORT`. By default RAY_ADDRESS, or else this machine."""
-    workers: Count | None = None
-    """How many Ray actors hold the models. By default one per GPU, or a few per node without GPUs."""
-    batch_size: Count | None = None
-    """Images per pass: 32 on a GPU and 4 on a CPU by default. It is halved when memory runs out."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` is bfloat16 where the hardware has it, else float32."""
-    cache: Location | None = None
-    """Where stage results are kept, so that outputs can share them. By default `cache` in the output."""
-    shard_size: Count | None = None
-    """Images per work shard, which is the most that a crash loses. By default 32 to 2,000, by the source's size."""
-    seed: int = 0
-    """Seeds the shuffle, and the sample that `limit` takes."""
-    max_unreadable: Share = 0.5
-    """The run fails, and publishes nothing, if a larger share of the samples cannot be read."""
-    refit: bool = False
-    """Fit the whole-dataset models again. By default they are kept when images are added, and so are the labels."""
-
-
-class WriteSettings(Section):
-    tars: bool = True
-    """Off, only annotations and the report are written: for trying thresholds on a large source."""
-    shard_mb: Annotated[float, Field(gt=0)] = 256
-    """The size that tars aim for, in MB. A tar also holds at most 10,000 samples."""
-    keep_versions: Annotated[int, Field(ge=2)] = 2
-    """How many versions of the dataset are kept, the current one included."""
-
-
-class FlowSettings(Section):
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
-    """What each preset changes, by section. The declared defaults are the `cpu` preset."""
-
-    source: Location
-    """The images: a folder, tars, a table, COCO JSON or a labelmill dataset, as a path or an object-store URL."""
-    output: Location
-    """The folder or URL of the dataset. Running again resumes or updates it."""
-    preset: Preset | None = None
-    """The models and their settings. By default `gpu` if the Ray cluster has a GPU, else `cpu`."""
-    limit: Count | None = None
-    """A trial on this many random samples. It ends with the projected time and storage of the whole source."""
-    read: ReadSettings = ReadSettings()
-    """How the source is read."""
-    run: RunSettings = RunSettings()
-    """Where and how the work runs."""
-    write: WriteSettings = WriteSettings()
-    """How the dataset is written."""
+class Settings(Section):
+    """Some sections, and perhaps a few values of its own."""
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> Self:
@@ -140,11 +81,84 @@ class FlowSettings(Section):
     def given(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
 
+
+class ReadSettings(Section):
+    images: Location | None = None
+    """Where relative paths start. By default a table's own folder, or `images` beside COCO JSON."""
+    path_column: str | None = None
+    """A table's column of image paths, if it is not `path`; or Parquet's column of image bytes."""
+    label_column: str | None = None
+    """A table's column of labels, if it is not `label`."""
+    caption_column: str | None = None
+    """A table's column of captions, or their field in a `.json` beside each image, if it is not `caption`."""
+    class_names: Location | None = None
+    """A text file with one name per line, for labels that are numbers from 0, as in `.cls` files."""
+    encoding: str = "utf-8-sig"
+    """The encoding of text files. The default reads UTF-8 with or without a byte-order mark."""
+
+
+class ClusterSettings(Section):
+    address: Location | None = None
+    """A Ray cluster: `auto`, `HOST:PORT` or `ray://HOST:PORT`. By default RAY_ADDRESS, or else this machine."""
+    precision: Precision = "auto"
+    """`auto` is bfloat16 where the hardware has it, else float32."""
+    seed: int = 0
+    """Seeds the shuffle, the sample that `limit` takes, and training."""
+    max_unreadable: Share = 0.5
+    """The run fails, and publishes nothing, if a larger share of the samples cannot be read."""
+
+
+class RunSettings(ClusterSettings):
+    workers: Count | None = None
+    """How many Ray actors hold the models. By default one per GPU, or a few per node without GPUs."""
+    batch_size: Count | None = None
+    """Images per pass: 32 on a GPU and 4 on a CPU by default. It is halved when memory runs out."""
+    cache: Location | None = None
+    """Where stage results are kept, so that outputs can share them. By default `cache` in the output."""
+    shard_size: Count | None = None
+    """Images per work shard, which is the most that a crash loses. By default 32 to 2,000, by the source's size."""
+    refit: bool = False
+    """Fit the whole-dataset models again. By default they are kept when images are added, and so are the labels."""
+
+
+class WriteSettings(Section):
+    tars: bool = True
+    """Off, only annotations and the report are written: for trying thresholds on a large source."""
+    shard_mb: Annotated[float, Field(gt=0)] = 256
+    """The size that tars aim for, in MB. A tar also holds at most 10,000 samples."""
+    keep_versions: Annotated[int, Field(ge=2)] = 2
+    """How many versions of the dataset are kept, the current one included."""
+
+
+class FlowSettings(Settings):
+    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
+    """What each preset changes, by section. The declared defaults are the `cpu` preset."""
+
+    source: Location
+    """The images: a folder, tars, a table, COCO JSON or a labelmill dataset, as a path or an object-store URL."""
+    output: Location
+    """The folder or URL of the result. Running again resumes or updates it."""
+    preset: Preset | None = None
+    """The models and their settings. By default `gpu` if the Ray cluster has a GPU, else `cpu`."""
+    limit: Count | None = None
+    """A trial on this many random samples. It ends with the projected time and storage of the whole source."""
+    read: ReadSettings = ReadSettings()
+    """How the source is read."""
+    run: ClusterSettings = ClusterSettings()
+    """Where and how the work runs."""
+
     def with_preset(self, preset: str) -> Self:
         """Fill in the preset's values wherever the user gave none."""
         given = self.given()
         filled = {section: values | given.get(section, {}) for section, values in self.presets.get(preset, {}).items()}
         return self.parse(given | filled | {"preset": preset})
+
+
+class LabellingSettings(FlowSettings):
+    run: RunSettings = RunSettings()
+    """Where and how the work runs."""
+    write: WriteSettings = WriteSettings()
+    """How the dataset is written."""
 
 
 PRESETS: tuple[str, ...] = get_args(Preset)

@@ -1,10 +1,6 @@
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import BeforeValidator
-
-from labelmill.settings.base import Count, FlowSettings, Location, Section, Share, by_preset
-
-Names = Annotated[list[str], BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)]
+from labelmill.settings.base import Count, LabellingSettings, Location, Names, Section, Share, by_preset
 
 
 class PhraseSettings(Section):
@@ -20,9 +16,9 @@ class PhraseSettings(Section):
 
 class GrounderSettings(Section):
     model: Location = by_preset("google/owlvit-base-patch32")
-    """The detector: OWL-ViT, OWLv2, Grounding DINO or MM Grounding DINO, as a hub id or a folder."""
+    """The detector: OWL-ViT, OWLv2 or (MM) Grounding DINO, as a hub id or a folder; or a train-yolo-world run."""
     floor: Share | None = None
-    """Less confident boxes are neither scored nor stored. By default 0.05 for OWL and 0.15 for Grounding DINO."""
+    """Less confident boxes are neither scored nor stored. By default 0.05, or 0.15 for Grounding DINO."""
     per_phrase: Count = 30
     """The most boxes that are stored per phrase and image."""
 
@@ -36,7 +32,7 @@ class BoxScorerSettings(Section):
 
 class BoxDecideSettings(Section):
     threshold: Share | None = by_preset(None)
-    """The score that a box needs. By default 0.39 for OWL and 0.59 for Grounding DINO. At 0, nothing is dropped."""
+    """The score that a box needs. By default 0.39 for OWL, 0.59 for Grounding DINO, 0.5 for a run. 0 drops nothing."""
     image_threshold: Share = by_preset(0.98)
     """The score that an image and its caption must exceed."""
     formulas: Literal["ranks", "paper", "confidence"] = by_preset("ranks")
@@ -52,7 +48,7 @@ class BoxDecideSettings(Section):
 _GROUNDING_DINO = "IDEA-Research/grounding-dino-base"
 
 
-class GroundSettings(FlowSettings):
+class GroundSettings(LabellingSettings):
     """Turn images with captions into boxes, each tied to a phrase."""
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {

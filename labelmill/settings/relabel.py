@@ -2,7 +2,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from labelmill.settings.base import Count, FlowSettings, Location, Section, Share, by_preset
+from labelmill.settings.base import Count, LabellingSettings, Location, Section, Share, by_preset
 
 Pixels = Annotated[int, Field(ge=32, le=2048)]
 
@@ -82,7 +82,7 @@ class DecideSettings(Section):
 _DINOV2_L = "facebook/dinov2-with-registers-large"
 
 
-class RelabelSettings(FlowSettings):
+class RelabelSettings(LabellingSettings):
     """Give single-label images every label they deserve, each with a score and a mask."""
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {

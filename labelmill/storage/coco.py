@@ -34,10 +34,16 @@ def read_json(url: str) -> Any:
         raise LabelmillError(f"{url} is not JSON: {error}.") from None
 
 
+def _file_name(image: dict[str, Any]) -> str:
+    """LVIS has none, but COCO's address of the image ends in its folder and name."""
+    lvis = "coco_url" in image and "file_name" not in image
+    return "/".join(image["coco_url"].split("/")[-2:]) if lvis else image["file_name"].strip()
+
+
 def parse_coco(url: str, content: Any) -> Coco:
     """Ids may be numbers or text, and need not be dense."""
     try:
-        images = {str(image["id"]): CocoImage(image["file_name"].strip(), image) for image in content["images"]}
+        images = {str(image["id"]): CocoImage(_file_name(image), image) for image in content["images"]}
         if len(images) < len(content["images"]):
             raise LabelmillError(f"{url} gives one id to several images, so their annotations cannot be told apart.")
         names = {str(category["id"]): category["name"].strip() for category in content.get("categories") or ()}

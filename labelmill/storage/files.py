@@ -87,6 +87,9 @@ def _filesystem(protocol: str) -> fsspec.AbstractFileSystem:
         raise LabelmillError(f"Cannot use {protocol}:// locations: {error}") from None
 
 
+os.register_at_fork(after_in_child=_filesystem.cache_clear)  # a connection does not survive a fork
+
+
 def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T], seconds: float = _PATIENCE_SECONDS) -> T:
     """Make a request. An object store that is down is waited for; one that refuses is not."""
     if not is_remote(url):

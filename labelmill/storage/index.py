@@ -36,6 +36,7 @@ def read_index(dataset: str) -> Index:
         version = index["labelmill_format"]
     except (FileNotFoundError, NotADirectoryError):
         cause = "its run has not finished" if is_ours(dataset) else f"there is no {url}"
+        cause = "it is a training run" if files.describe(f"{dataset}/model.safetensors") else cause
         raise LabelmillError(f"{dataset} is not a labelmill dataset: {cause}.") from None
     except (ValueError, KeyError, TypeError):
         raise LabelmillError(f"{url} is damaged, or is not a labelmill index.") from None

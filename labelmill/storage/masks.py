@@ -21,6 +21,15 @@ def decode(rle: Rle, size: tuple[int, int]) -> np.ndarray:
     return coco.decode(rle)[rows][:, columns].astype(bool)
 
 
+def from_coco(segmentation: Any, size: tuple[int, int]) -> Rle:
+    """COCO's polygons or counts, of an image of `size` (width, height)."""
+    if isinstance(segmentation, dict) and isinstance(segmentation["counts"], str):
+        return segmentation
+    rle = coco.frPyObjects(segmentation, *size[::-1])
+    rle = coco.merge(rle) if isinstance(rle, list) else rle
+    return {"size": list(rle["size"]), "counts": rle["counts"].decode()}
+
+
 def area(rle: Rle) -> int:
     return int(coco.area(rle))
 

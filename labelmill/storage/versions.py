@@ -1,6 +1,7 @@
 """The versions of a dataset. Each keeps a copy of its index, `index-vN.json`, which says what files it needs."""
 
 import re
+from collections.abc import Iterable
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
@@ -34,17 +35,22 @@ def named_files(folder: str, index: Index) -> set[str]:
     return {f"{folder}/{file['url']}" for file in (*index["shardlist"], *index["annotations"], *index["declined"])}
 
 
-def tidy(folder: str, candidates: list[str], keep_versions: int) -> None:
-    """Drop the oldest versions, then remove those of `candidates` that no remaining index names."""
-    versions = saved_versions(folder)
-    for version in versions[:-keep_versions]:
+def tidy(folder: str, candidates: Iterable[str], keep_versions: int) -> None:
+    """Drop the oldest versions, with those of `candidates` that only they need."""
+    dropped = saved_versions(folder)[:-keep_versions]
+    for version in dropped:
         files.remove(f"{folder}/index-v{version}.json")
+    remove_spare(folder, candidates)
+    for version in dropped:
+        for kind in ("shards", "annotations"):
+            files.remove_if_empty(f"{folder}/{kind}/v{version}")
+
+
+def remove_spare(folder: str, candidates: Iterable[str]) -> None:
+    """Remove those of `candidates` that no index names."""
     try:
-        indexes = [read_index(f"{folder}/index-v{version}.json") for version in versions[-keep_versions:]]
+        indexes = [read_index(f"{folder}/index-v{version}.json") for version in saved_versions(folder)]
         needed = set().union(*(named_files(folder, index) for index in [*indexes, read_index(folder)]))
     except LabelmillError:
         return  # without every index, no file is known to be spare
     list(files.ahead(files.remove, set(candidates) - needed, files.concurrency(folder)))
-    for version in versions[:-keep_versions]:
-        for kind in ("shards", "annotations"):
-            files.remove_if_empty(f"{folder}/{kind}/v{version}")

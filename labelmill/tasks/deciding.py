@@ -29,7 +29,7 @@ class Decider:
 
 class Labelled(NamedTuple):
     sample: Sample
-    checksum: int
+    checksum: int | None
     record: Record
     dropped: list[dict[str, Any]]
 

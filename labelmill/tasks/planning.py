@@ -14,7 +14,7 @@ from labelmill.storage.output import check_output
 from labelmill.storage.plan import Plan, load_plan, plan_shards, save_plan, shares_samples
 from labelmill.storage.sources import list_source
 from labelmill.storage.sources.options import ReadOptions
-from labelmill.tasks.run import Run
+from labelmill.tasks.run import FlowRun, Run
 
 
 class Survey(NamedTuple):
@@ -22,26 +22,39 @@ class Survey(NamedTuple):
     labels: list[str]  # the source's class names: the earlier plan's, then any new ones in sorted order
 
 
+def earlier_plan(run: FlowRun) -> Plan | None:
+    """Check that the output is this flow's to write to."""
+    if f"{run.source}/".startswith(f"{run.output}/"):
+        raise LabelmillError(f"{run.output} holds the source, which is never altered. Choose another output.")
+    check_output(run.output)
+    before = load_plan(run.output)
+    if before and before.flow != run.flow:
+        raise LabelmillError(f"{run.output} holds the output of {before.flow}. Choose another output.")
+    return before
+
+
+def settle_preset(run: FlowRun, before: Plan | None) -> str:
+    preset = run.settings.preset or (before.preset if before else None)
+    preset = preset or ("gpu" if any(node.get("GPU") for node in run.cluster.nodes()) else "cpu")
+    run.settings = run.settings.with_preset(preset)
+    return preset
+
+
 def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
     """Find out what there is to do, and settle `run.settings`. Writes nothing, unless images must be unpacked."""
     with run.timed("List the source"):
-        if f"{run.source}/".startswith(f"{run.output}/"):
-            raise LabelmillError(f"{run.output} holds the source, which is never altered. Choose another output.")
-        check_output(run.output)
-        before = load_plan(run.output)
+        before = earlier_plan(run)
         listing = list_source(run.source, ReadOptions(needs, **run.settings.read.model_dump(), scratch=run.scratch))
         problems = listing["problem"]
         if needs == "label":
             unlabelled = "no label: it is in no class folder, or its label is blank"
             problems = pc.coalesce(problems, pc.if_else(listing["label"].is_null(), unlabelled, None))
-        run.unplanned = [pa.table({"id": listing["id"], "reason": problems}).filter(problems.is_valid())]
+        run.unplanned = pa.table({"id": listing["id"], "reason": problems}).filter(problems.is_valid())
         check_readable(run, problems.drop_null().to_pylist(), len(listing))
         samples = listing.filter(problems.is_null()) if problems.null_count < len(listing) else listing
         if before:
             _check_same_dataset(run, before, samples)
-    preset = run.settings.preset or (before.preset if before else None)
-    preset = preset or ("gpu" if any(node.get("GPU") for node in run.cluster.nodes()) else "cpu")
-    run.settings = run.settings.with_preset(preset)
+    preset = settle_preset(run, before)
     files.log.info("Preset: %s. Samples in the source: %s.", preset, f"{len(listing):,}")
     if needs != "label":
         return Survey(samples, [])
@@ -66,14 +79,14 @@ def make_plan(run: Run, found: Survey) -> None:
         run.note(f"This is a trial on {run.plan.count:,} random samples of {run.plan.source_count:,}.")
 
 
-def check_readable(run: Run, reasons: Iterable[str], total: int) -> None:
+def check_readable(run: FlowRun, reasons: Iterable[str], total: int, source: str | None = None) -> None:
     """Most samples failing is a fault of the set-up, not of the samples."""
     counts = Counter(reasons)
     failed = counts.total()
     if failed > run.settings.run.max_unreadable * total or failed == total:
         reason, count = counts.most_common(1)[0]
         raise LabelmillError(
-            f"{failed:,} of {total:,} samples of {run.source} cannot be used, so nothing was published. "
+            f"{failed:,} of {total:,} samples of {source or run.source} cannot be used, so nothing was published. "
             f'The commonest reason ({count:,}): "{reason}". If that is expected, raise run.max_unreadable.'
         )
 
@@ -84,11 +97,9 @@ def _is_trial(run: Run, samples: pa.Table) -> bool:
 
 def _check_same_dataset(run: Run, before: Plan, samples: pa.Table) -> None:
     """A slip in a command must not replace a dataset with something else."""
-    if before.flow != run.flow:
-        holds = f"the output of {before.flow}"
-    elif before.trial or files.describe(f"{run.output}/index.json") is None:
+    if before.trial or files.describe(f"{run.output}/index.json") is None:
         return
-    elif _is_trial(run, samples):
+    if _is_trial(run, samples):
         holds = "a whole dataset, which a trial would replace"
     elif before.source != run.source and not shares_samples(samples, before):
         holds = f"a dataset of other images, from {before.source}"

@@ -60,7 +60,7 @@ class Pool:
                 ray.get(self._actors[0].loading)
                 return ray.get(self._actors[0].handle.call.remote(function))
             except ray.exceptions.RayError as error:
-                cause = _cause(error)
+                cause = failure_cause(error)
                 self._discard(self._actors[0])
         raise LabelmillError(f"{title} failed {_TRIES} times: {cause}")
 
@@ -79,7 +79,7 @@ class Pool:
             try:
                 outcome = ray.get(future)
             except ray.exceptions.RayError as error:
-                cause = _cause(error)
+                cause = failure_cause(error)
                 log.warning("%s: a worker failed (%s). Its work goes to another.", stage.title, cause)
                 self._discard(actor)
                 failed_loads += future == actor.loading
@@ -149,7 +149,7 @@ def _requeue(queue: deque[tuple[Job, int]], job: Job, failures: int) -> bool:
     return middle == job.start and failures >= _TRIES
 
 
-def _cause(error: Exception) -> str:
+def failure_cause(error: Exception) -> str:
     """Describe a worker's failure. One that a retry cannot mend is raised."""
     raised = getattr(error, "cause", None)
     if isinstance(raised, LabelmillError):

@@ -45,7 +45,7 @@ def publish(run: Run, decider: Decider) -> Summary:
     index["lineage"] = run.lineage()
     changed = before is None or any(before.get(field) != value for field, value in index.items())
     index["published"] = (
-        datetime.now(UTC).isoformat(timespec="seconds") if changed or not before else before["published"]
+        datetime.now(UTC).isoformat(timespec="seconds") if changed else (before or {})["published"]
     )
 
     summary = summarise(run, folder, index, tally)
@@ -63,7 +63,7 @@ def _decide_all(
     run: Run, folder: str, updater: Updater, tally: Tally
 ) -> tuple[dict[str, Part], list[pa.Table], list[dict[str, Any]]]:
     """Returns what each work shard gives, the tables of rejects, and the index's entries for declined samples."""
-    parts, rejects, entries = {}, [table.cast(REJECT_SCHEMA) for table in run.unplanned], []
+    parts, rejects, entries = {}, [run.unplanned.cast(REJECT_SCHEMA)], []
     unreadable: list[str] = []
     shards = run.plan.shards
     with run.timed("Decide") as timing, run.progress("Decide", run.plan.count, 0) as advance:
@@ -105,7 +105,7 @@ def _commit(run: Run, published: Published, index: Index | None, companions: dic
             published.replace(index)
     except LabelmillError:
         if index and files.describe(f"{folder}/index.json"):
-            versions.tidy(folder, list(versions.named_files(folder, index)), keep_versions=1 << 30)
+            versions.remove_spare(folder, versions.named_files(folder, index))
         raise
     for name, data in companions.items():
         files.write(f"{folder}/{name}", data)

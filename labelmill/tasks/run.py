@@ -1,14 +1,15 @@
-"""One run of a labelling flow: the state that its steps share."""
+"""One run of a flow: the state that its steps share."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from labelmill.models.weights import Weights, fetch_weights
-from labelmill.settings.base import FlowSettings
+from labelmill.settings.base import FlowSettings, LabellingSettings
 from labelmill.storage import files
 from labelmill.storage.index import Published
 from labelmill.storage.output import claim
@@ -17,6 +18,7 @@ from labelmill.tasks.cluster import Cluster
 from labelmill.tasks.pool import Pool
 
 S = TypeVar("S", bound=FlowSettings)
+L = TypeVar("L", bound=LabellingSettings)
 Advance = Callable[[int], None]
 Progress = Callable[[str, int, int], AbstractContextManager[Advance]]
 """Opens a progress display from a title, the total, and how much is done already."""
@@ -30,20 +32,16 @@ class Timing:
     seconds_per_sample: float | None = None  # with every worker warm and busy
 
 
-class Run(Generic[S]):
-    # Set by planning.
-    plan: Plan
-    published: Published
-    unplanned: list[Any]  # Arrow tables of the samples that were rejected without being read
+class FlowRun(Generic[S]):
+    plan: Plan  # set by planning
 
     def __init__(
         self, flow: str, settings: S, cluster: Cluster, progress: Progress, cleanup: ExitStack, started: float
     ) -> None:
         self.flow, self.settings, self.progress, self.cleanup, self.started = flow, settings, progress, cleanup, started
         self.source, self.output = files.absolute(settings.source), files.absolute(settings.output)
-        self.cache = files.absolute(settings.run.cache or f"{self.output}/cache")
+        self.cache = files.absolute(getattr(settings.run, "cache", None) or f"{self.output}/cache")
         self.cluster = cluster
-        self.pool = Pool(self.cluster, settings.run, cleanup)
         self.models: dict[str, Any] = {}  # each has a name and a revision
         self.timings: dict[str, Timing] = {}
         self.notes: list[str] = []  # for whoever judges the dataset; they head the report
@@ -90,3 +88,15 @@ class Run(Generic[S]):
             "fitted": self.fitted,
             "settings": settings,
         }
+
+
+class Run(FlowRun[L]):
+    """A run that labels."""
+
+    # Set by planning.
+    published: Published
+    unplanned: Any  # an Arrow table of the samples that were rejected without being read
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self.cluster, self.settings.run, self.cleanup)

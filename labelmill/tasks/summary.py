@@ -1,6 +1,7 @@
 """What a run tells its caller."""
 
 import time
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -23,21 +24,29 @@ class Projection:
     cache_bytes: int
 
 
-@dataclass
-class Summary:
+@dataclass(kw_only=True)
+class Outcome(ABC):
     output: str
     report: str
+    seconds: float
+    steps: dict[str, Timing]
+    notes: list[str]
+    pictures: list[tuple[str, str]] = field(repr=False)  # a data URL, and what it shows
+
+    @abstractmethod
+    def lines(self) -> list[str]:
+        """What the command prints."""
+
+
+@dataclass(kw_only=True)
+class Summary(Outcome):
     version: str
     preset: str
     samples: int
     rejected: int
     added_labels: int  # those that score `likely` or more
     likely: float
-    seconds: float
-    steps: dict[str, Timing]
-    notes: list[str]
     projection: Projection | None
-    pictures: list[tuple[str, str]] = field(repr=False)  # a data URL, and what it shows
 
     def lines(self) -> list[str]:
         reaching = f" scoring {self.likely} or more" if self.likely else ""

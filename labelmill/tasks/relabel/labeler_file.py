@@ -1,11 +1,11 @@
 """A saved labeler as the driver sees it: the description in its safetensors header, read without torch."""
 
-import json
 from typing import Any, NamedTuple
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.index import read_index
+from labelmill.storage.saved import read_about
 from labelmill.tasks.classes import Classes
 from labelmill.tasks.relabel.regions import Pass
 
@@ -23,10 +23,8 @@ class SavedLabeler(NamedTuple):
 
 def read_labeler(url: str) -> SavedLabeler | None:
     """None if there is no such file, or it is not a labeler."""
-    try:
-        length = int.from_bytes(files.read(url, 0, 8), "little")
-        about = json.loads(json.loads(files.read(url, 8, 8 + min(length, 1 << 26)))["__metadata__"]["labelmill"])
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    about = read_about(url)
+    if about is None or "labels" not in about:
         return None
     if about["format"] > FORMAT:
         raise LabelmillError(f"The labeler {url} was made by a newer labelmill. Upgrade to use it.")

@@ -37,27 +37,37 @@ def draw_card(likely: float, example: Example) -> Card | None:
         image = images.decode(fetch(kept.sample, kept.checksum))
     except BadSample:
         return None
+    chips = colour_labels(kept.record, likely, focus)
+    picture = draw_record(image, kept.record, chips)
+    return Card(kept.sample.id, data_url(picture), next(iter(kept.record["captions"]), None), chips)
+
+
+def data_url(picture: Image.Image) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(images.encode_jpeg(picture, quality=82)).decode()
+
+
+def colour_labels(record: Record, likely: float = 0, focus: str | None = None) -> list[Chip]:
     chips: list[Chip] = []
-    for label in kept.record["labels"]:
+    for label in record["labels"]:
         drawn = sum(chip.colour in _COLOURS for chip in chips)
         colour = _ORIGINAL_COLOUR if label["source"] == "original" else _COLOURS[drawn % len(_COLOURS)]
         shown = label["score"] >= likely
         chips.append(
             Chip(label["name"], label["score"], label["source"], colour if shown else None, label["name"] == focus)
         )
-    picture = draw_record(image, kept.record, {chip.name: chip.colour for chip in chips if chip.colour})
-    url = "data:image/jpeg;base64," + base64.b64encode(images.encode_jpeg(picture, quality=82)).decode()
-    return Card(kept.sample.id, url, next(iter(kept.record["captions"]), None), chips)
+    return chips
 
 
-def draw_record(image: Image.Image, record: Record, colours: dict[str, str], side: int = _SIDE) -> Image.Image:
-    """Draws the regions of the names in `colours`: every box, but only each name's best mask."""
+def draw_record(image: Image.Image, record: Record, chips: list[Chip], side: int = _SIDE, instances: bool = False
+) -> Image.Image:
+    """Draws the regions of the coloured labels: every box, but each name's best mask alone, unless of `instances`."""
+    colours = {chip.name: chip.colour for chip in chips if chip.colour}
     scale = side / max(image.size)
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
     pixels = np.array(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2))
     shown = [region for region in record["regions"] if region["name"] in colours]
     best = {region["name"]: region for region in sorted(shown, key=lambda region: region["score"])}
-    shown = [region for region in shown if not region.get("mask") or best[region["name"]] is region]
+    shown = [region for region in shown if instances or not region.get("mask") or best[region["name"]] is region]
     for region in shown:
         if region.get("mask"):
             mask, colour = masks.decode(region["mask"], size), np.array(ImageColor.getrgb(colours[region["name"]]))

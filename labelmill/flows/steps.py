@@ -14,18 +14,20 @@ from prefect.cache_policies import NO_CACHE
 from labelmill.errors import LabelmillError
 from labelmill.flows.artifacts import progress, publish_summary
 from labelmill.flows.logs import logging_to
-from labelmill.settings.base import FlowSettings
+from labelmill.settings.base import FlowSettings, LabellingSettings
 from labelmill.storage.cache import DamagedResult, discard_damaged
 from labelmill.storage.files import log
 from labelmill.tasks.cluster import Cluster
-from labelmill.tasks.run import Run
+from labelmill.tasks.run import FlowRun, Run
 from labelmill.tasks.stage import Stage
 from labelmill.tasks.staging import Results, run_stage
-from labelmill.tasks.summary import Summary
+from labelmill.tasks.summary import Outcome
+from labelmill.tasks.training.launching import TITLE, run_job
+from labelmill.tasks.training.planning import Data, Job
+from labelmill.tasks.training.publishing import publish_model
 
 P = ParamSpec("P")
 T = TypeVar("T")
-S = TypeVar("S", bound=FlowSettings)
 
 
 class Launch(NamedTuple):
@@ -62,15 +64,25 @@ def stage_step(run: Run, stage: Stage | None, *upstream: Results | None) -> Resu
     return None if stage is None else step(stage.title, run_stage)(run, stage, *upstream)
 
 
-def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]], Summary]], prefect.Flow]:
-    def decorate(steps: Callable[[Run[S]], Summary]) -> prefect.Flow:
-        def run_flow(*arguments: Any, **values: Any) -> Summary:
+def training_steps(run: FlowRun, plan: Callable[[Any], tuple[Job, Data]]) -> Outcome:
+    job, data = step("Plan", plan)(run)
+    step(TITLE, run_job)(run, job)
+    return step("Publish", publish_model)(run, job, data)
+
+
+def declared_flow(name: str, declared: type[FlowSettings]) -> Callable[[Callable[[Any], Outcome]], prefect.Flow]:
+    """The steps are given a `Run` if they label, and else a `FlowRun`."""
+    kind = Run if issubclass(declared, LabellingSettings) else FlowRun
+
+    def decorate(steps: Callable[[Any], Outcome]) -> prefect.Flow:
+        def run_flow(*arguments: Any, **values: Any) -> Outcome:
             given = signature.bind(*arguments, **values).arguments
             settings = declared.parse(given)
             with ExitStack() as cleanup:
                 launch = LAUNCH.get() or Launch(Cluster(settings.run.address, cleanup), time.time())
+                cleanup.callback(LAUNCH.reset, LAUNCH.set(launch))  # subflows share the cluster
                 _forward_logs(cleanup)
-                _LAST_STEP.set(None)
+                cleanup.callback(_LAST_STEP.reset, _LAST_STEP.set(None))
                 try:
                     summary = attempt(settings, launch)
                 except DamagedResult as error:
@@ -79,9 +91,9 @@ def labelling_flow(name: str, declared: type[S]) -> Callable[[Callable[[Run[S]],
             publish_summary(summary)
             return summary
 
-        def attempt(settings: S, launch: Launch) -> Summary:
+        def attempt(settings: Any, launch: Launch) -> Outcome:
             with ExitStack() as cleanup:
-                run = Run(name, settings, launch.cluster, progress, cleanup, launch.started)
+                run = kind(name, settings, launch.cluster, progress, cleanup, launch.started)
                 try:
                     return steps(run)
                 except DamagedResult:
@@ -111,7 +123,7 @@ def _parameter(name: str, field: Any) -> inspect.Parameter:
 
 def _forward_logs(cleanup: ExitStack) -> None:
     """Send labelmill's log to the run's log, where an expected failure shows its message and no traceback."""
-    cleanup.enter_context(logging_to(prefect.get_run_logger().log))
+    cleanup.enter_context(logging_to(prefect.get_run_logger().log, replaceable=True))
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_without_expected_tracebacks)
 

@@ -1,0 +1,158 @@
+"""Labelled images for training and scoring, as one table: where each image lies, and what is known of it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from PIL import Image
+
+from labelmill.errors import BadSample, LabelmillError
+from labelmill.storage import files, images, masks
+from labelmill.storage.boxes import area
+from labelmill.storage.coco import Coco, CocoImage, parse_coco
+from labelmill.storage.dataset import Dataset
+from labelmill.storage.samples import Sample, fetch
+from labelmill.storage.sources.sidecars import as_captions
+from labelmill.storage.sources.tables import file_locator
+
+_TEXTS = pa.list_(pa.string())
+_REGION = [("name", pa.string()), ("box", pa.list_(pa.float32(), 4)), ("area", pa.float32()), ("crowd", pa.bool_())]
+EXAMPLE_SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("url", pa.string()),
+        ("offset", pa.int64()),
+        ("size", pa.int64()),
+        ("stamp", pa.string()),
+        ("width", pa.int32()),  # of the frame that the boxes are in; null if that is the image's own
+        ("height", pa.int32()),
+        ("captions", _TEXTS),
+        ("labels", pa.list_(pa.struct([("name", pa.string()), ("score", pa.float32()), ("source", pa.string())]))),
+        ("regions", pa.list_(pa.struct([*_REGION, ("mask", pa.string())]))),  # a mask is COCO's `segmentation`, as JSON
+        ("absent", _TEXTS),  # LVIS knows only these classes to be absent,
+        ("partial", _TEXTS),  # and has not every box of these
+        ("part", pa.int32()),
+    ]
+)
+Example = dict[str, Any]
+
+
+@dataclass
+class Part:
+    """One source of examples."""
+
+    source: str
+    classes: list[str]
+    phrases: bool = False  # an image's boxes are those of its caption, so no class is known to be absent
+    exact: bool = True
+    synonyms: dict[str, list[str]] = field(default_factory=dict)  # words for the classes whose names are not prompts
+    frequencies: dict[str, str] = field(default_factory=dict)  # LVIS's "r", "c" or "f"
+    version: dict[str, Any] | None = None  # which state of a labelmill dataset it is
+    skipped_boxes: int = 0
+
+
+class Labelled(NamedTuple):
+    part: Part
+    examples: Iterator[Example]  # one with a "problem" is a reject
+
+
+def place_of(sample: Sample) -> Example:
+    problem = sample.problem or ("the file does not exist" if sample.size < 0 else None)
+    return {name: getattr(sample, name) for name in ("id", "url", "offset", "size", "stamp")} | {"problem": problem}
+
+
+def sample_of(example: Example) -> Sample:
+    return Sample(example["id"], example["url"], example["size"], offset=example["offset"])
+
+
+def load_image(example: Example) -> Image.Image:
+    image = images.decode(fetch(sample_of(example)))
+    width, height = example["width"] or image.width, example["height"] or image.height
+    if example["regions"] and abs(width * image.height - height * image.width) > 0.05 * width * image.height:
+        raise BadSample("its upright picture has another shape than its annotations say, so its boxes would be wrong")
+    return image
+
+
+def region_mask(region: dict[str, Any], size: tuple[int, int]) -> masks.Rle | None:
+    try:
+        return masks.from_coco(json.loads(region["mask"]), size) if region["mask"] else None
+    except Exception:  # pycocotools raises a bare one
+        raise BadSample("its segmentation is neither polygons nor run lengths") from None
+
+
+def from_dataset(location: str) -> Labelled:
+    dataset = Dataset(location)
+    index, settings = dataset.index, dataset.index["lineage"]["settings"]
+    listed = "phrases" not in settings or settings["phrases"]["fixed"] or settings["phrases"]["file"]
+    content = files.fingerprint([part["sha256"] for part in index["annotations"]])
+    version = {"version": index["version"], "published": index["published"], "samples": len(dataset), "digest": content}
+
+    def examples() -> Iterator[Example]:
+        rows = dataset.annotations(["id", "width", "height", "captions", "labels", "regions"])
+        for shard, tar in enumerate(index["annotations"]):
+            url = dataset.tar_url(shard)
+            for (offset, size, _, _), row in zip(dataset.places(shard).tolist(), rows):
+                regions = [
+                    one | {"area": area(one["box"]), "crowd": False, "mask": one["mask"] and json.dumps(one["mask"])}
+                    for one in row["regions"]
+                    if one["score"] >= index["likely"]
+                ]
+                yield row | {"url": url, "offset": offset, "size": size, "stamp": tar["sha256"][:8], "regions": regions}
+
+    return Labelled(Part(location, dataset.classes, not listed, exact=False, version=version), examples())
+
+
+def from_coco(url: str, content: Any, root: str) -> Labelled:
+    """COCO or LVIS instances, or GoldG, whose boxes are named by spans of a caption."""
+    coco, locate = parse_coco(url, content), file_locator(root)
+    phrases = any("tokens_positive" in one or "tokens" in one for image in coco.images for one in image.annotations)
+    ours = isinstance(content.get("info"), dict) and content["info"].get("exported_by") == "labelmill"
+    part = Part(url, [] if phrases else list(dict.fromkeys(coco.categories.values())), phrases, exact=not ours)
+    part.skipped_boxes = coco.orphans
+    for category in content.get("categories") or ():
+        name = category["name"].strip()
+        part.synonyms |= {name: [one.replace("_", " ") for one in words]} if (words := category.get("synonyms")) else {}
+        part.frequencies |= {name: category["frequency"]} if "frequency" in category else {}
+
+    def example(image: CocoImage) -> Example:
+        try:
+            boxed = [_region(coco, image, one) for one in image.annotations if "caption" not in one or "bbox" in one]
+            sides = {side: round(float(image.fields.get(side) or 0)) or None for side in ("width", "height")}
+        except (KeyError, TypeError, ValueError):
+            cause = "its size is not in numbers, or an object lacks a bbox of four numbers or a known class"
+            raise LabelmillError(f"{url}, {image.file_name}: {cause}.") from None
+        regions = [region for region in boxed if area(region["box"]) > 0]
+        part.skipped_boxes += len(boxed) - len(regions)
+        names = dict.fromkeys(region["name"] for region in sorted(regions, key=lambda region: -region["area"]))
+        federated = {
+            column: [coco.categories[str(number)] for number in image.fields[key] if str(number) in coco.categories]
+            for column, key in (("absent", "neg_category_ids"), ("partial", "not_exhaustive_category_ids"))
+            if key in image.fields
+        }
+        known = {
+            "captions": as_captions([image.fields.get("caption"), *(one.get("caption") for one in image.annotations)]),
+            "labels": [{"name": name, "score": 1.0, "source": "original"} for name in names],
+            "regions": regions,
+        }
+        return place_of(locate(image.file_name)) | sides | federated | known
+
+    return Labelled(part, map(example, coco.images))
+
+
+def _region(coco: Coco, image: CocoImage, annotation: dict[str, Any]) -> dict[str, Any]:
+    left, top, width, height = map(float, annotation["bbox"])
+    if isinstance(annotation.get("tokens"), str):
+        name = annotation["tokens"]
+    elif "tokens_positive" in annotation:
+        name = " ".join(image.fields["caption"][start:end] for start, end in sorted(annotation["tokens_positive"]))
+    else:
+        name = coco.categories[str(annotation["category_id"])]
+    return {
+        "name": name,
+        "box": [left, top, left + width, top + height] if name.strip() else [0, 0, 0, 0],
+        "area": float(annotation.get("area") or width * height),
+        "crowd": bool(int(annotation.get("iscrowd") or 0)),
+        "mask": json.dumps(annotation["segmentation"]) if annotation.get("segmentation") else None,
+    }

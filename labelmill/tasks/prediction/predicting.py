@@ -1,0 +1,76 @@
+"""`labelmill predict`: run a trained model on images."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
+from typing import Any
+
+from labelmill.errors import BadSample, LabelmillError
+from labelmill.settings.predict import PredictSettings
+from labelmill.storage import files, images
+from labelmill.storage.examples import Example, load_image, place_of
+from labelmill.storage.samples import Record, Sample
+from labelmill.storage.saved import open_model
+from labelmill.storage.sources.options import is_litter
+from labelmill.tasks.prediction.predictor import Predictor
+
+_DECODERS = min(8, os.cpu_count() or 1)
+_DRAWN_SIDES = (480, 1600)
+
+
+def load_predictor(run: str | os.PathLike[str], prompts: Sequence[str] = (), **settings: Any) -> Predictor:
+    """A function from a PIL image to its record. Takes each section of `predict`'s settings as a dictionary."""
+    parsed, model = PredictSettings.parse(settings), open_model(os.fspath(run))
+    prompts = list(dict.fromkeys([prompts] if isinstance(prompts, str) else prompts))
+    if not all(map(str.strip, prompts)):
+        raise LabelmillError("A prompt is blank.")
+    return import_module(f"labelmill.tasks.{model.about['kind'].replace('-', '_')}.predictor").load(model, prompts, parsed)
+
+
+def named_images(locations: Iterable[str]) -> Iterator[Example]:
+    """Files as they are named, and the images under folders."""
+    for location in locations:
+        url = files.absolute(location)
+        entry = files.describe(url, patience=0) or files.Entry(url, -1, "")
+        found = [entry]
+        if entry.is_folder:
+            inside = files.walk(url, lambda _, entries: [one for one in entries if not is_litter(one.name)])
+            if not (found := sorted(one for one in inside if images.is_image_name(one.name))):
+                raise LabelmillError(f"{location} holds no images.")
+        for one in found:
+            name = location.rstrip("/") + one.url.removeprefix(url)
+            yield place_of(Sample(name, one.url, one.size)) | {"width": None, "height": None, "regions": []}
+
+
+def predict_each(predictor: Predictor, examples: Iterable[Example]) -> Iterator[tuple[Example, Record]]:
+    """In order. The record of an image that cannot be read has its id and an `error`."""
+
+    def prepare(example: Example) -> tuple[Example, Any, Any]:
+        try:
+            if example.get("problem"):
+                raise BadSample(example["problem"])
+            image = load_image(example)
+            return example, predictor.prepare(image), image.size
+        except BadSample as failure:
+            return example, failure, None
+
+    ready = files.ahead(prepare, examples, _DECODERS, window=predictor.batch_size + _DECODERS)
+    for batch in files.chunked(ready, predictor.batch_size):
+        readable = [one for one in batch if one[2]]
+        records = iter(predictor.records([one[1] for one in readable], [one[2] for one in readable]))
+        for example, prepared, size in batch:
+            yield example, {"id": example["id"], **(next(records) if size else {"error": str(prepared)})}
+
+
+def draw_prediction(example: Example, record: Record, folder: str) -> str:
+    """Never over another file: a name that is taken gets a number."""
+    from labelmill.tasks.report.pictures import colour_labels, draw_record
+
+    image = load_image(example)
+    side = min(max(_DRAWN_SIDES[0], *image.size), _DRAWN_SIDES[1])
+    picture = draw_record(image, record, colour_labels(record), side, instances=True)
+    stem = example["url"].rpartition("/")[2].rsplit(".", 1)[0][:100]
+    urls = (f"{folder}/{stem}{f'-{number}' if number > 1 else ''}.jpg" for number in range(1, 1 << 30))
+    url = next(url for url in urls if files.describe(url) is None)
+    files.write(url, images.encode_jpeg(picture, quality=92))
+    return url

@@ -1,0 +1,74 @@
+"""What one kind of model adds to the shared training loop. This runs in the workers, and imports torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Generic
+
+import torch
+from numpy.random import Generator
+from PIL import Image
+from torch import Tensor
+
+from labelmill.errors import BadSample
+from labelmill.models.training.learner import Objective, Optimisation
+from labelmill.storage import files
+from labelmill.storage.examples import Example, load_image
+from labelmill.storage.samples import Record
+from labelmill.tasks.prediction.predictor import Predictor
+from labelmill.tasks.training.planning import Job, S
+
+
+class Examples:
+    """Rows stay in Arrow, which forked readers share, and images stay where they are until they are needed."""
+
+    def __init__(self, url: str) -> None:
+        self.table = files.read_table(url)
+        self.failures: dict[str, str] = {}  # why images could not be read, by id
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, number: int) -> Example:
+        return self.table.slice(number, 1).to_pylist()[0]
+
+    def image(self, example: Example) -> Image.Image:
+        try:
+            return load_image(example)
+        except BadSample as failure:
+            self.failures[example["id"]] = str(failure)
+            raise
+
+
+class Course(ABC, Generic[S]):
+    objective: Objective
+    optimisation: Optimisation
+    starts_trained = False  # if so, it is validated before the first step too
+
+    def __init__(self, job: Job[S], examples: Examples, device: torch.device) -> None:
+        self.job, self.settings, self.examples, self.device = job, job.settings, examples, device
+
+    def plan(self, rate: float, longest_warm_up: int, **rest: Any) -> Optimisation:
+        """`rate` holds unless the user gave one. Warming up takes a tenth of a short run."""
+        train, steps = self.settings.train, self.job.steps
+        warm_up = min(longest_warm_up, steps // 10)
+        return Optimisation(train.rate or rate, train.decay, steps, warm_up, optimiser=train.optimiser, **rest)
+
+    @abstractmethod
+    def sample(self, number: int, random: Generator, progress: float) -> Any:
+        """One augmented example, which depends on these arguments alone. Runs on any thread; may raise BadSample."""
+
+    @abstractmethod
+    def collate(self, samples: Sequence[Any]) -> Any:
+        """The batch that the objective takes."""
+
+    @abstractmethod
+    def export(self, objective: Any) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The model's file: its tensors, and what it adds to the job's description."""
+
+    @abstractmethod
+    def predictor(self, objective: Any) -> Predictor:
+        """For validation, so it keeps low scores too."""
+
+    @abstractmethod
+    def score(self, examples: list[Example], records: list[Record]) -> dict[str, float]:
+        """The first figure is the headline."""

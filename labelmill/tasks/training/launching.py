@@ -1,0 +1,136 @@
+"""Have Ray Train run a job's workers, follow their progress, and start them again if one dies."""
+
+import json
+import math
+import os
+import socket
+import tempfile
+from datetime import timedelta
+from typing import Any
+
+import psutil
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.tasks.cluster import Layout, lay_out
+from labelmill.tasks.pool import failure_cause
+from labelmill.tasks.run import FlowRun
+from labelmill.tasks.training.planning import Job
+
+TITLE = "Train"
+_TRIES = 3
+_MOST_READERS = 12
+
+
+def run_job(run: FlowRun, job: Job) -> None:
+    size, progress = job.settings.train.batch_size, _progress(job)
+    if files.describe(f"{job.folder}/outcome.json"):
+        return
+    layout = _lay_out(run, job)
+    import ray
+
+    seen, validations, failures = progress["step"], len(progress["validation"]), 0
+    with run.timed(TITLE) as timing, run.progress(TITLE, job.steps * size, seen * size) as advance:
+        while files.describe(f"{job.folder}/outcome.json") is None:
+            # In an actor, Ray Train leaves this process's signals alone, and works behind ray:// too.
+            launcher = ray.remote(num_cpus=0)(_Launcher).remote()
+            fitting = launcher.fit.remote(job, layout)
+            try:
+                while not ray.wait([fitting], timeout=1)[0]:
+                    progress = _progress(job)
+                    if progress["step"] > seen:
+                        advance((progress["step"] - seen) * size)
+                        seen, failures = progress["step"], 0
+                    for point in progress["validation"][validations:]:
+                        files.log.info("Step %s of %s: %s", f"{point['step']:,}", f"{job.steps:,}", headline(point))
+                    validations = max(validations, len(progress["validation"]))
+                ray.get(fitting)
+            except ray.exceptions.RayError as error:
+                cause, failures = failure_cause(error), failures + 1
+                if failures == _TRIES:
+                    raise LabelmillError(f"Training failed {_TRIES} times: {cause}") from None
+                files.log.warning("A worker failed (%s). Training goes on from the last checkpoint.", cause)
+            finally:
+                ray.kill(launcher)
+        advance((job.steps - seen) * size)
+        timing.computed = job.steps * size
+
+
+def headline(figures: dict[str, float], most: int = 3) -> str:
+    return ", ".join([f"{name} {value:.3f}" for name, value in figures.items() if name != "step"][:most])
+
+
+def _progress(job: Job) -> dict[str, Any]:
+    try:
+        return json.loads(files.read(f"{job.folder}/progress.json"))
+    except FileNotFoundError:
+        return {"step": 0, "validation": []}
+
+
+def _lay_out(run: FlowRun, job: Job) -> Layout:
+    nodes, size = run.cluster.nodes(), job.settings.train.batch_size
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    workers = job.settings.run.workers or next(n for n in range(max(1, gpus), 0, -1) if size % n == 0)
+    if size % workers:
+        raise LabelmillError(f"run.workers ({workers}) must divide train.batch_size ({size}).")
+    if 0 < gpus < workers:
+        raise LabelmillError(f"run.workers is {workers}, and each needs one of the cluster's {gpus} GPUs.")
+    return lay_out(nodes, workers)
+
+
+class _Launcher:
+    def fit(self, job: Job, layout: Layout) -> None:
+        os.environ["TRAIN_ENABLE_SHARE_CUDA_VISIBLE_DEVICES"] = "1"  # NCCL needs to see a node's other GPUs
+        from ray.train import RunConfig, ScalingConfig, TrainingFailedError
+        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+        resources = {"CPU": layout.cpus} | ({"GPU": 1} if layout.gpus else {})
+        scaling = ScalingConfig(num_workers=layout.actors, use_gpu=bool(layout.gpus), resources_per_worker=resources)
+        with tempfile.TemporaryDirectory(prefix="labelmill-") as unused:  # checkpoints go to the job's folder
+            trainer = DataParallelTrainer(
+                lambda: _work(job, layout), scaling_config=scaling, run_config=RunConfig(storage_path=unused)
+            )
+            try:
+                trainer.fit()
+            except TrainingFailedError as error:
+                raised = list(getattr(error, "worker_failures", {}).values())
+                raise next((one for one in raised if isinstance(one, LabelmillError)), (*raised, error)[0]) from None
+
+
+def _work(job: Job, layout: Layout) -> None:
+    threads = math.ceil(layout.cpus)
+    os.environ |= {"OMP_NUM_THREADS": str(threads), "TOKENIZERS_PARALLELISM": "false"}
+    import cv2
+    import torch
+    from ray.train.torch import get_device
+
+    from labelmill.tasks.training.loop import train
+
+    if files.describe(f"{job.folder}/training.parquet") is None:
+        raise LabelmillError(f"A worker cannot see {job.folder}. On a cluster, the output must be a URL or a shared disk.")
+    torch.set_num_threads(threads)
+    cv2.setNumThreads(0)
+    device = get_device()
+    if layout.gpus:
+        torch.cuda.set_device(device)
+    if layout.actors > 1:
+        _join_group("nccl" if layout.gpus else "gloo")
+    train(job, device, readers=min(threads, _MOST_READERS) if layout.gpus else 0)
+
+
+def _join_group(backend: str) -> None:
+    """On the address that Ray uses, and no other: left to itself, torch listens on every interface."""
+    import ray.train
+    from ray.train.collective import broadcast_from_rank_zero
+    from torch import distributed
+
+    context, address = ray.train.get_context(), ray.util.get_node_ip_address()
+    rank, count, patience = context.get_world_rank(), context.get_world_size(), timedelta(hours=2)
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(one.address == address for one in addresses):
+            os.environ.setdefault(f"{backend.upper()}_SOCKET_IFNAME", interface)
+    listener = socket.create_server((address, 0)) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener and listener.getsockname()[:2])
+    descriptor = listener.detach() if listener else None
+    store = distributed.TCPStore(host, port, count, rank == 0, patience, master_listen_fd=descriptor)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=patience)

@@ -1,0 +1,67 @@
+"""Read any labelled source as a table of examples."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from labelmill.storage import files
+from labelmill.storage.coco import read_json
+from labelmill.storage.examples import EXAMPLE_SCHEMA, Labelled, Part, from_coco, from_dataset, place_of
+from labelmill.storage.index import is_dataset
+from labelmill.storage.samples import from_table
+from labelmill.storage.sources import check_source, list_source
+from labelmill.storage.sources.options import ReadOptions
+from labelmill.tasks.classes import classes_of
+
+
+class Listed(NamedTuple):
+    part: Part
+    table: pa.Table
+    rejects: list[tuple[str, str]]
+
+
+def list_examples(source: str, options: ReadOptions, number: int = 0) -> Listed:
+    """`number` goes into the column `part`."""
+    part, examples = _open(source, options)
+    tables, rejects = [EXAMPLE_SCHEMA.empty_table()], []
+    for some in files.chunked(examples, 10_000):
+        rejects += [(one["id"], one["problem"]) for one in some if one.get("problem")]
+        usable = [one | {"part": number} for one in some if not one.get("problem")]
+        tables.append(pa.Table.from_pylist(usable, EXAMPLE_SCHEMA))
+    return Listed(part, pa.concat_tables(tables), rejects)
+
+
+def count_names(table: pa.Table, column: str) -> Counter[str]:
+    """How often each name occurs among the `labels` or the `regions`."""
+    names = pa.chunked_array([chunk.flatten().field("name") for chunk in table[column].chunks], pa.string())
+    return Counter({row["values"]: row["counts"] for row in names.value_counts().to_pylist()})
+
+
+def _open(source: str, options: ReadOptions) -> Labelled:
+    check_source(source)
+    if is_dataset(source):
+        return from_dataset(source)
+    if source.lower().endswith(".json"):
+        root = files.absolute(options.images) if options.images else f"{files.parent(source)}/images"
+        return from_coco(source, read_json(source), root)
+    return _singly_labelled(source, options)
+
+
+def _singly_labelled(source: str, options: ReadOptions) -> Labelled:
+    listing = list_source(source, options)
+    labels = sorted(listing["label"].unique().drop_null().to_pylist())
+    classes = classes_of(labels)
+    names = dict(zip(classes.labels, classes.names))
+    samples = (sample for batch in listing.to_batches(10_000) for sample in from_table(batch))
+    examples = (
+        place_of(sample)
+        | {"captions": sample.captions or [], "regions": []}
+        | (
+            {"labels": [{"name": names[sample.label], "score": 1.0, "source": "original"}]}
+            if sample.label
+            else {"problem": sample.problem or "no label: it is in no class folder, or its label is blank"}
+        )
+        for sample in samples
+    )
+    return Labelled(Part(source, classes.names if labels else []), examples)
