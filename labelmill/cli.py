@@ -1,20 +1,21 @@
-"""The command line. Each command imports what it needs, so that help and mistakes answer at once."""
+"""The command line: its arguments, and its exit status."""
 
 import argparse
 import io
-import json
-import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
-from labelmill import __version__
+from labelmill import __version__, commands
 from labelmill.errors import LabelmillError
 from labelmill.settings import FLOWS
 from labelmill.settings.base import PRESETS
 from labelmill.settings.manual import settings_help
+from labelmill.settings.predict import PredictSettings
+from labelmill.settings.tools import TuneSettings
+
+_FORMATS = ("coco", "goldg", "odvg", "yolo", "csv", "ram", "imagenet-tsv", "label-maps", "onnx")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,142 +40,118 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="labelmill", description="Turn weakly labelled images into training data.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, action: Any, summary: str | None, epilog: str | None = None) -> argparse.ArgumentParser:
         formatter = argparse.RawDescriptionHelpFormatter
-        added = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=formatter)
+        added = parsers.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=formatter)
         added.set_defaults(action=action, flow=name)
         return added
 
+    def add_set(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--set", nargs="+", action="extend", default=[], metavar="SECTION.KEY=VALUE", help="a setting")
+
     def add_settings(to: argparse.ArgumentParser, preset_help: str | None) -> None:
         to.add_argument("--preset", choices=PRESETS, help=preset_help)
-        to.add_argument("--set", nargs="+", action="extend", default=[], metavar="SECTION.KEY=VALUE", help="a setting")
+        add_set(to)
+
+    def add_prompts(to: argparse.ArgumentParser) -> None:
+        options: Any = {"nargs": "+", "action": "extend", "default": [], "metavar": "TEXT"}
+        to.add_argument("--prompt", **options, help="what to look for; by default the classes that it was trained on")
+        add_set(to)
 
     for name, entry in FLOWS.items():
         described = {key: field.description for key, field in entry.settings.model_fields.items()}
-        flow = command(name, _run_flow, entry.settings.__doc__, settings_help(entry.settings))
+        flow = command(name, commands.run_flow_command, entry.settings.__doc__, settings_help(entry.settings))
         flow.add_argument("--source", required=True, help=described["source"])
         flow.add_argument("--output", required=True, help=described["output"])
         flow.add_argument("--limit", type=int, metavar="N", help=described["limit"])
         add_settings(flow, described["preset"])
 
-    evaluate = command("evaluate", _evaluate, "Measure a dataset's labels or boxes against human ones.")
-    evaluate.add_argument("dataset")
+    predict = command(
+        "predict",
+        commands.predict_command,
+        "Print a trained model's record for each image.",
+        settings_help(PredictSettings),
+    )
+    predict.add_argument("run", help="a training run's folder")
+    predict.add_argument("images", nargs="+", metavar="IMAGE", help="a file, or a folder of them")
+    predict.add_argument("--draw", metavar="FOLDER", help="also draw the boxes, to one picture per image")
+    add_prompts(predict)
+
+    evaluate = command(
+        "evaluate", commands.evaluate_command, "Measure a dataset's labels, or a trained model, against human labels."
+    )
+    evaluate.add_argument("dataset", help="a dataset, or a training run")
+    add_set(evaluate)
     evaluate.add_argument("--truth", required=True, metavar="FILE", help="ReaL's real.json, or COCO instances")
     evaluate.add_argument("--threshold", type=float, help="the score that counts: by default 0.5, or any kept box")
-    evaluate.add_argument("--aliases", metavar="FILE", help='for boxes: JSON such as {"man": "person"}')
+    evaluate.add_argument("--aliases", metavar="FILE", help='for boxes and tags: JSON such as {"man": "person"}')
     evaluate.add_argument("--ignore", nargs="+", default=[], metavar="CLASS", help="classes to leave out")
     evaluate.add_argument("--json", action="store_true", help="print the figures as JSON")
 
-    export = command("export", _export, "Write a dataset's boxes in another format.")
-    export.add_argument("dataset")
-    export.add_argument("--format", required=True, choices=("coco", "goldg", "odvg", "yolo"))
+    export = command("export", commands.export_command, "Write a dataset in another format, or a detector as ONNX.")
+    export.add_argument("dataset", help="a dataset, or for onnx a training run")
+    add_prompts(export)
+    export.add_argument("--format", required=True, choices=_FORMATS)
     export.add_argument(
-        "--output", required=True, help="a folder, which gets the images too, or a .json or .jsonl file"
+        "--output", required=True, help="a folder, which gets the images too, or a file of annotations alone"
     )
 
-    command("verify", _verify, "Check every file of a dataset against its index.").add_argument("dataset")
+    imported = command(
+        "import",
+        commands.import_weights_command,
+        "Make a run of published YOLO-World or RAM weights, without running their code.",
+    )
+    imported.add_argument("weights", metavar="FILE")
+    imported.add_argument("--output", required=True)
+    imported.add_argument("--tags", metavar="FILE", help="for RAM: its ram_tag_list.txt")
+    imported.add_argument("--thresholds", metavar="FILE", help="for RAM: its ram_tag_list_threshold.txt")
 
-    serve = command("serve", _serve, "Start Prefect with its UI, and serve a deployment of every flow.")
+    annotate = command(
+        "annotate",
+        commands.draw_boxes_command,
+        "Draw boxes on a local page, where a dataset's labeler ranks their classes.",
+    )
+    annotate.add_argument("dataset", help="an output of relabel-imagenet")
+    annotate.add_argument("--images", metavar="FOLDER", help="by default the dataset's own")
+    annotate.add_argument("--output", default="boxes.json", help="the COCO file to write, or to go on with")
+    annotate.add_argument("--port", type=int, default=0, help="by default a free one")
+
+    filtering = command(
+        "filter-masks",
+        commands.filter_masks_command,
+        "Keep the masks of a COCO file that a dataset's labeler is sure of.",
+    )
+    filtering.add_argument("dataset", help="an output of relabel-imagenet")
+    filtering.add_argument("--masks", required=True, metavar="FILE")
+    filtering.add_argument("--images", metavar="FOLDER", help="by default `images` beside the file")
+    filtering.add_argument("--output", required=True, metavar="FILE")
+    filtering.add_argument("--threshold", type=float, default=0.5)
+
+    tune = command(
+        "tune-maskcut",
+        commands.tune_maskcut_command,
+        "Choose MaskCut's settings for a backbone.",
+        settings_help(TuneSettings),
+    )
+    tune.add_argument("--truth", required=True, help="COCO instances, or a folder with one mask picture per image")
+    tune.add_argument("--images", metavar="FOLDER", help="by default `images` beside the COCO file")
+    add_set(tune)
+
+    command("verify", commands.verify_command, "Check every file of a dataset against its index.").add_argument(
+        "dataset"
+    )
+
+    serve = command("serve", commands.serve_command, "Start Prefect with its UI, and serve a deployment of every flow.")
     serve.add_argument("--host", default="127.0.0.1", help="beyond loopback, PREFECT_SERVER_API_AUTH_STRING is needed")
     serve.add_argument("--port", type=int, default=4200)
 
-    fetch = command("fetch", _fetch, "Download a flow's models into HF_HOME, for machines without a network.")
+    fetch = command(
+        "fetch", commands.fetch_command, "Download a flow's models into HF_HOME, for machines without a network."
+    )
     fetch.add_argument("name", choices=FLOWS, metavar="FLOW")
     add_settings(fetch, "by default cpu")
 
-    command("demo", _demo, "Relabel a few photographs, under the current folder.")
+    command("demo", commands.demo_command, "Relabel a few photographs, under the current folder.")
     return parser
-
-
-def _sections(assignments: list[str]) -> dict[str, Any]:
-    """Values stay text for the settings to convert, except `none` and JSON lists or objects."""
-    sections: dict[str, Any] = {}
-    for assignment in assignments:
-        name, equals, text = assignment.partition("=")
-        section, dot, key = name.strip().partition(".")
-        if not (equals and dot):
-            raise LabelmillError(f"--set takes section.key=value, such as decide.threshold=0.5, not {name!r}.")
-        try:
-            value = (
-                json.loads(text) if text.startswith(("[", "{")) else None if text.lower() in ("none", "null") else text
-            )
-        except ValueError as error:
-            raise LabelmillError(f"Bad setting {name}: not JSON ({error}).") from None
-        sections.setdefault(section, {})[key] = value
-    return sections
-
-
-def _run_flow(arguments: argparse.Namespace) -> None:
-    values = {
-        name: value
-        for name in ("source", "output", "preset", "limit")
-        if (value := getattr(arguments, name)) is not None
-    }
-    sections = _sections(arguments.set)
-    for name in sections.keys() & {"source", "output", "preset", "limit"}:
-        raise LabelmillError(f"There is no setting {name}.{next(iter(sections[name]))}. `--help` lists them.")
-    FLOWS[arguments.flow].settings.parse(values | sections)
-
-    from labelmill.flows.launch import launch
-
-    print(*launch(FLOWS[arguments.flow], values | sections).lines(), sep="\n")
-
-
-def _demo(arguments: argparse.Namespace) -> None:
-    from labelmill.flows.demo import run_demo
-
-    print(*run_demo().lines(), sep="\n")
-
-
-def _evaluate(arguments: argparse.Namespace) -> None:
-    from labelmill.storage.dataset import open_dataset
-    from labelmill.tasks.evaluation.boxes import box_lines, evaluate_boxes
-    from labelmill.tasks.evaluation.labels import evaluate_labels, label_lines
-
-    dataset, truth, threshold = open_dataset(arguments.dataset), arguments.truth, arguments.threshold
-    if dataset.index["lineage"]["flow"] == "ground-captions":
-        figures, lines = evaluate_boxes(dataset, truth, threshold, arguments.ignore, arguments.aliases), box_lines
-    else:
-        threshold = 0.5 if threshold is None else threshold
-        figures, lines = evaluate_labels(dataset, truth, threshold, arguments.ignore), label_lines
-    print(json.dumps(figures, indent=2) if arguments.json else "\n".join(lines(figures)))
-
-
-def _export(arguments: argparse.Namespace) -> None:
-    from labelmill.storage import files
-    from labelmill.storage.dataset import open_dataset
-    from labelmill.storage.exports import export
-
-    dataset, output = open_dataset(arguments.dataset), files.absolute(arguments.output)
-    print(f"Exported {export(dataset, arguments.format, output):,} boxes of {len(dataset):,} images to {output}")
-
-
-def _verify(arguments: argparse.Namespace) -> None:
-    from labelmill.storage.dataset import open_dataset
-    from labelmill.storage.verify import verify
-
-    dataset = open_dataset(arguments.dataset)
-    if faults := verify(dataset):
-        listed = "".join(f"\n  {fault}" for fault in faults)
-        raise LabelmillError(f"{dataset.folder} is damaged. Run its flow again to repair it.{listed}")
-    tars, rejected = len(dataset.index["shardlist"]), dataset.index["rejected"]["nsamples"]
-    print(f"{dataset.folder} is whole. Samples: {len(dataset):,}. Tars: {tars:,}. Rejects: {rejected:,}.")
-
-
-def _serve(arguments: argparse.Namespace) -> None:
-    from labelmill.flows.serve import serve
-
-    serve(arguments.host, arguments.port)
-
-
-def _fetch(arguments: argparse.Namespace) -> None:
-    from labelmill.models.weights import fetch_weights
-
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    entry = FLOWS[arguments.name]
-    settings = entry.settings.parse({"source": ".", "output": ".", **_sections(arguments.set)})
-    for model in import_module(entry.module).models(settings.with_preset(arguments.preset or "cpu")):
-        weights = fetch_weights(model)
-        print(weights.name, weights.revision, weights.folder())

@@ -143,7 +143,7 @@ def test_the_paper_preset_on_tiny_backbones_with_relabels_maps(engine, tiny_back
         run={"workers": 1},
     )
     assert_accounts_for(tmp_path / "out", ids)
-    assert rejects(tmp_path / "out") == {ids[0]: "it has no label map in teacher.maps"}
+    assert rejects(tmp_path / "out") == {ids[0]: "it has no label map"}
     found = records(tmp_path / "out").values()
     assert all(record["labels"][0]["index"] == wordnet[record["id"][:9]] for record in found)
     assert {region["index"] for record in found for region in record["regions"]} == {0, 281}

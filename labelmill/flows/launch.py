@@ -69,6 +69,11 @@ def _python_call(name: str) -> Callable[..., Any]:
 
 relabel_imagenet = _python_call("relabel-imagenet")
 ground_captions = _python_call("ground-captions")
+tag_images = _python_call("tag-images")
+train_ram = _python_call("train-ram")
+bootstrap_ram = _python_call("bootstrap-ram")
+train_classifier = _python_call("train-classifier")
+label_check_train = _python_call("label-check-train")
 train_yolo_world = _python_call("train-yolo-world")
 
 

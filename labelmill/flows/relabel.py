@@ -21,5 +21,5 @@ def flow(run: Run[RelabelSettings]) -> Summary:
     scored = stage_step(run, method.scorer, regions)
     labeler = step(TITLE, fit_labeler)(run, method, regions, taught, scored)
     named = stage_step(run, NameMasks(labeler, run.settings.labeler.calibrate), regions, taught, scored)
-    decider = relabel_decider(run.settings.decide, method.classes, regions, taught, scored, named)
+    decider = relabel_decider(run, method.classes, regions, taught, scored, named)
     return step("Decide and publish", publish)(run, decider)

@@ -8,6 +8,7 @@ from torch import Tensor
 NO_EVIDENCE = -12.0  # the log-odds, or the log-probability, of a class that a model did not shortlist
 
 _CANDIDATES = 8
+_WRONG_SHARE = 0.1
 _WORTH_A_MASK, _WORTH_THE_ONLY_MASK = 0.05, 0.3
 _PLAUSIBLE = 10.0  # how far, in log-odds, the original label may trail a mask's best class and still be on that mask
 
@@ -50,6 +51,12 @@ def blend(teacher: Tensor, labeler: Tensor, known: Tensor, trust: float) -> Tens
 def calibrated(evidence: Evidence, calibration: tuple[float, ...]) -> Tensor:
     *weights, bias = calibration
     return torch.stack([weight * field for weight, field in zip(weights, evidence)]).sum(0).add(bias).sigmoid()
+
+
+def suspicion(presence: Tensor, original: int) -> float:
+    """The probability that the original label is wrong, if a tenth are, and those at random. presence: [C]."""
+    right = presence[original] / presence.sum().clamp(min=1e-9)
+    return (_WRONG_SHARE / (_WRONG_SHARE + (1 - _WRONG_SHARE) * len(presence) * right)).item()
 
 
 def name_masks(scores: Tensor, evidence: Evidence, original: int) -> list[int]:

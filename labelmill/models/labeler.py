@@ -46,11 +46,11 @@ class Labeler:
         scorer_on_mask, scorer_on_part = scorer or (nothing, nothing)
         return Evidence(odds[1:], odds[:1].expand_as(nothing), scorer_on_mask, scorer_on_part, unlikeness)
 
-    def name(self, evidence: Evidence, original: int, scored: bool) -> tuple[list[int], list[float]]:
-        """Each mask's class, and the calibrated probability that this class is in the image."""
+    def name(self, evidence: Evidence, original: int, scored: bool) -> tuple[list[int], list[float], Tensor]:
+        """Each mask's class; the calibrated probability that this class is in the image; and that of every class."""
         scores = calibrated(evidence, CALIBRATIONS[self.probe is not None, scored])
         names = name_masks(scores, evidence, original)
-        return names, scores[range(len(names)), names].tolist()
+        return names, scores[range(len(names)), names].tolist(), scores.amax(0)
 
     def to_bytes(self, about: dict[str, Any]) -> bytes:
         tensors = {f"statistics/{name}": tensor for name, tensor in self.statistics.items()}

@@ -12,7 +12,6 @@ from labelmill.models.scorer import Scorer
 
 _PROMPT = "a photo with a {} in it."
 _SAME_MEANING = 0.925  # "woman" is no rival of "person"
-_WINDOWS_PER_SIDE, _WINDOW_SIDE = 4, 5 / 14
 _TOUCHING = 0.25
 
 
@@ -33,20 +32,20 @@ class RegionScorer:
         """
         side = int(len(tokens) ** 0.5)
         masks = cell_weights(with_whole_image(coverages.to(tokens.device)), side, side)
-        windows = _windows(side).to(tokens.device)
-        embedded = self._scorer.embed_regions(tokens, torch.cat([masks, windows]))
+        squares = windows(side).to(tokens.device)
+        embedded = self._scorer.embed_regions(tokens, torch.cat([masks, squares]))
         logits = embedded @ self._texts.T
         odds = log_odds(logits.log_softmax(1))[:, : self._classes]
         on_masks, on_windows = odds[1 : len(masks)], odds[len(masks) :]
-        smaller = torch.minimum(masks[1:].sum(1, keepdim=True), windows.sum(1))
-        touching = masks[1:] @ windows.T >= _TOUCHING * smaller
+        smaller = torch.minimum(masks[1:].sum(1, keepdim=True), squares.sum(1))
+        touching = masks[1:] @ squares.T >= _TOUCHING * smaller
         on_parts = torch.where(touching[..., None], on_windows, -torch.inf).amax(1)
         return logits[0, : self._classes], on_masks, torch.maximum(on_masks, on_parts)
 
 
-def _windows(side: int) -> Tensor:
+def windows(side: int, across: int = 4, share: float = 5 / 14) -> Tensor:
     """Overlapping squares that cover a grid: float [windows, side * side]."""
-    length = max(1, round(side * _WINDOW_SIDE))
-    offsets = torch.arange(side) - torch.linspace(0, side - length, _WINDOWS_PER_SIDE).round()[:, None]
+    length = max(1, round(side * share))
+    offsets = torch.arange(side) - torch.linspace(0, side - length, across).round()[:, None]
     bands = ((offsets >= 0) & (offsets < length)).float()
     return torch.einsum("ay,bx->abyx", bands, bands).reshape(-1, side * side)

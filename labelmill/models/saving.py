@@ -32,7 +32,9 @@ def load_exactly(model: nn.Module, tensors: dict[str, Tensor]) -> None:
     faults = {
         "lacks": wanted.keys() - given.keys(),
         "has no place for": given.keys() - wanted.keys(),
-        "has another shape for": {name for name in wanted.keys() & given.keys() if wanted[name].shape != given[name].shape},
+        "has another shape for": {
+            name for name in wanted.keys() & given.keys() if wanted[name].shape != given[name].shape
+        },
     }
     for fault, names in faults.items():
         if names:
@@ -61,7 +63,9 @@ def read_foreign(data: bytes) -> dict[str, Tensor]:
         content = next(filter(None, map(content.get, ("ema", "model", "state_dict"))), content)
         tensors = content if isinstance(content, dict) else dict(_weights_of(content, ""))
     except Exception as error:  # torch.load raises many kinds
-        cause = next((line for line in str(error).splitlines() if "GLOBAL" in line), "it is damaged, or of another kind")
+        cause = next(
+            (line for line in str(error).splitlines() if "GLOBAL" in line), "it is damaged, or of another kind"
+        )
         raise LabelmillError(f"Cannot read it as a checkpoint without running its code: {cause.strip()}.") from None
     return {name.removeprefix("module."): one for name, one in tensors.items() if isinstance(one, Tensor)}
 

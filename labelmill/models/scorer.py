@@ -1,6 +1,7 @@
 """An open_clip image-text model."""
 
 import hashlib
+import logging
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -31,6 +32,7 @@ class Scorer:
         self.model = _without_weights(self._name)
         self._preprocess = self.model.visual.preprocess_cfg
         self.size = int(np.max(self._preprocess["size"]))
+        self.pools_by_attention = weights.pools_by_attention()
         if not images:
             del self.model.visual
         self.scale = self._load(lambda name: images and name.startswith("visual."))["logit_scale"].exp().item()
@@ -87,6 +89,13 @@ class Scorer:
         return F.normalize(self.model.encode_image(self.pixels(images)).float())
 
     @torch.no_grad()
+    def embed_pixels(self, pixels: Tensor) -> Tensor:
+        """uint8 [B, H, W, 3] of any size, to embeddings that are not normalised."""
+        mean, std = (torch.tensor(self._preprocess[name], device=pixels.device) for name in ("mean", "std"))
+        images = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
+        return self.model.encode_image(F.interpolate(images, self.size, mode="bilinear", antialias=True).to(self._like))
+
+    @torch.no_grad()
     def patch_tokens(self, images: Sequence[np.ndarray]) -> Tensor:
         return self.model.visual.trunk.forward_features(self.pixels(images))
 
@@ -113,7 +122,10 @@ def encode_tokens(model: Any, tokens: Tensor) -> Tensor:
     if getattr(model, "attn_mask", None) is None or model.text_pool_type != "argmax":
         return model.encode_text(tokens)
     length = int(tokens.argmax(1).max()) + 1
-    shorter = {"positional_embedding": model.positional_embedding[:length], "attn_mask": model.attn_mask[:length, :length]}
+    shorter = {
+        "positional_embedding": model.positional_embedding[:length],
+        "attn_mask": model.attn_mask[:length, :length],
+    }
     return torch.func.functional_call(model, shorter, kwargs={"text": tokens[:, :length]})[1]
 
 
@@ -129,7 +141,11 @@ def _without_weights(name: str) -> Any:
         hooks.register_module_parameter_registration_hook(without_storage),
         hooks.register_module_buffer_registration_hook(lambda *registered: buffers.append(registered)),
     ):
-        model = open_clip.create_model(name, load_weights=False, pretrained_text=False, device="meta")
+        logging.disable(logging.WARNING)  # it would say that the model is random
+        try:
+            model = open_clip.create_model(name, load_weights=False, pretrained_text=False, device="meta")
+        finally:
+            logging.disable(logging.NOTSET)
     for owner, attribute, value in buffers:
         setattr(owner, attribute, value)
     return model.eval()

@@ -27,6 +27,11 @@ class Weights:
         folder = self.folder()
         return json.loads(next(folder / name for name in _CONFIGS if (folder / name).exists()).read_text("utf-8"))
 
+    def as_scorer(self) -> "Weights":
+        if "model_cfg" not in self.config():
+            raise LabelmillError(f"The image-text model {self.name} is not in open_clip's format.")
+        return self
+
     def timm_description(self) -> dict[str, Any]:
         """What it takes to build this timm model again without its files, and to feed it."""
         config = self.config()
@@ -57,6 +62,11 @@ def fetch_weights(model: str) -> Weights:
         return Weights(str(folder), f"sha256:{digest.hexdigest()}")
     name, _, revision = model.partition("@")
     return Weights(name, _locate(name, revision or None).name)
+
+
+def named_weights(named: dict[str, Any]) -> Weights:
+    """As a saved model names them. Published weights do not say which revision they were trained with."""
+    return Weights(**named) if named["revision"] else fetch_weights(named["name"])
 
 
 def _locate(name: str, revision: str | None) -> Path:
@@ -90,3 +100,12 @@ def _download(name: str, revision: str | None) -> Path:
             f"Cannot get the model {name}: {cause} Check the name; for a gated model, accept its terms on "
             "huggingface.co and set HF_TOKEN; without a network, name a folder or run `labelmill fetch` beforehand."
         ) from None
+
+
+def fetch_tokenizer(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        raise LabelmillError(f"Cannot get the tokenizer {name}: {str(error).strip().splitlines()[0]}") from None

@@ -3,8 +3,12 @@
 from typing import NamedTuple
 
 from labelmill.settings.base import FlowSettings
+from labelmill.settings.classifier import ClassifierSettings
+from labelmill.settings.gated import GatedSettings
 from labelmill.settings.ground import GroundSettings
+from labelmill.settings.ram import BootstrapSettings, RamSettings
 from labelmill.settings.relabel import RelabelSettings
+from labelmill.settings.tags import TagSettings
 from labelmill.settings.yolo_world import YoloWorldSettings
 
 
@@ -16,5 +20,10 @@ class FlowEntry(NamedTuple):
 FLOWS = {
     "relabel-imagenet": FlowEntry(RelabelSettings, "labelmill.flows.relabel"),
     "ground-captions": FlowEntry(GroundSettings, "labelmill.flows.ground"),
+    "tag-images": FlowEntry(TagSettings, "labelmill.flows.tags"),
+    "train-classifier": FlowEntry(ClassifierSettings, "labelmill.flows.classifier"),
     "train-yolo-world": FlowEntry(YoloWorldSettings, "labelmill.flows.yolo_world"),
+    "train-ram": FlowEntry(RamSettings, "labelmill.flows.ram"),
+    "bootstrap-ram": FlowEntry(BootstrapSettings, "labelmill.flows.bootstrap"),
+    "label-check-train": FlowEntry(GatedSettings, "labelmill.flows.gated"),
 }

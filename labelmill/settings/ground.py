@@ -45,16 +45,16 @@ class BoxDecideSettings(Section):
     """Lower the score of a box that is small or trails its phrase's best, and drop nested boxes. On for OWL."""
 
 
-_GROUNDING_DINO = "IDEA-Research/grounding-dino-base"
+GROUNDING_DINO = "IDEA-Research/grounding-dino-base"
 
 
 class GroundSettings(LabellingSettings):
     """Turn images with captions into boxes, each tied to a phrase."""
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "gpu": {"grounder": {"model": _GROUNDING_DINO}, "scorer": {"crops": True}},
+        "gpu": {"grounder": {"model": GROUNDING_DINO}, "scorer": {"crops": True}},
         "paper": {
-            "grounder": {"model": _GROUNDING_DINO},
+            "grounder": {"model": GROUNDING_DINO},
             "scorer": {"model": "timm/vit_base_patch32_clip_224.openai", "crops": True},
             "decide": {"threshold": 0.3, "image_threshold": 0.3, "formulas": "paper", "relative": False},
         },

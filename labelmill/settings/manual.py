@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from pydantic_core import to_jsonable_python
 
 from labelmill.settings import FLOWS
-from labelmill.settings.base import FlowSettings
+from labelmill.settings.base import FlowSettings, LabellingSettings, Settings
+from labelmill.settings.predict import PredictSettings
+from labelmill.settings.relabel import RelabelSettings
+from labelmill.settings.tools import TuneSettings
+from labelmill.settings.training import TrainingSettings
 
 
-def settings_help(settings: type[FlowSettings]) -> str:
+def settings_help(settings: type[Settings]) -> str:
     lines = ["settings, with the cpu preset's values:"]
     for name, default, description in _described(settings):
         lines += [
@@ -20,19 +24,21 @@ def settings_help(settings: type[FlowSettings]) -> str:
     return "\n".join(lines)
 
 
-def settings_table(settings: type[FlowSettings], without: type[FlowSettings] | None = None) -> str:
+def settings_table(settings: type[Settings], *without: type[Settings]) -> str:
+    """Leaves out what `without` already describes in the same words."""
     lines = ["| Setting | Default | Meaning |", "|---|---|---|"]
+    known = {described for other in without for described in _described(other)}
     for name, default, description in _described(settings):
         section, key = name.split(".")
-        for preset, sections in settings.presets.items():
+        for preset, sections in getattr(settings, "presets", {}).items():
             if key in sections.get(section, {}):
                 description += f" Preset `{preset}`: `{_text(sections[section][key])}`."
-        if not without or name not in without.names():
+        if (name, default, description) not in known:
             lines.append(f"| `{name}` | `{default}` | {description} |")
     return "\n".join(lines)
 
 
-def _described(settings: type[FlowSettings]) -> Iterator[tuple[str, str, str]]:
+def _described(settings: type[Settings]) -> Iterator[tuple[str, str, str]]:
     return ((name, _text(field.default), field.description) for name, field in settings.names().items())
 
 
@@ -50,9 +56,15 @@ def settings_page() -> str:
         " A value that you give wins over the preset's. The defaults below are the `cpu` preset.",
         "## Every flow",
         settings_table(FlowSettings),
+        "## Every labelling flow",
+        settings_table(LabellingSettings, FlowSettings),
+        "## Every training flow",
+        settings_table(TrainingSettings, FlowSettings),
     ]
     for name, entry in FLOWS.items():
-        parts += [f"## {name}", settings_table(entry.settings, without=FlowSettings)]
+        parts += [f"## {name}", settings_table(entry.settings, LabellingSettings, TrainingSettings)]
+    parts += ["## predict, and evaluate or export of a run", settings_table(PredictSettings, FlowSettings)]
+    parts += ["## tune-maskcut", settings_table(TuneSettings, RelabelSettings)]
     return "\n\n".join(parts)
 
 

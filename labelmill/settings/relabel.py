@@ -77,6 +77,10 @@ class DecideSettings(Section):
     """`soft` keeps each label's score; `hard` makes it 1."""
     add: Literal["original", "predicted", "nothing"] = "original"
     """What joins the masks' labels: the original label at score 1, or the class predicted for the whole image."""
+    pairs: Location | None = None
+    """Human multi-labels, as ReaL's lists or COCO instances. Classes that occur together there are added together."""
+    pairing: Literal["thresholds", "propagate"] = "thresholds"
+    """Add a partner class if its own score passes a lowered threshold, or raise it by its co-occurrence."""
 
 
 _DINOV2_L = "facebook/dinov2-with-registers-large"

@@ -31,6 +31,7 @@ EXAMPLE_SCHEMA = pa.schema(
         ("captions", _TEXTS),
         ("labels", pa.list_(pa.struct([("name", pa.string()), ("score", pa.float32()), ("source", pa.string())]))),
         ("regions", pa.list_(pa.struct([*_REGION, ("mask", pa.string())]))),  # a mask is COCO's `segmentation`, as JSON
+        ("caption_tags", pa.list_(pa.list_(pa.int32()))),  # per caption, into its part's classes
         ("absent", _TEXTS),  # LVIS knows only these classes to be absent,
         ("partial", _TEXTS),  # and has not every box of these
         ("part", pa.int32()),
@@ -50,6 +51,7 @@ class Part:
     synonyms: dict[str, list[str]] = field(default_factory=dict)  # words for the classes whose names are not prompts
     frequencies: dict[str, str] = field(default_factory=dict)  # LVIS's "r", "c" or "f"
     version: dict[str, Any] | None = None  # which state of a labelmill dataset it is
+    likely: float = 0.5  # the score from which a label counts
     skipped_boxes: int = 0
 
 
@@ -90,7 +92,7 @@ def from_dataset(location: str) -> Labelled:
     version = {"version": index["version"], "published": index["published"], "samples": len(dataset), "digest": content}
 
     def examples() -> Iterator[Example]:
-        rows = dataset.annotations(["id", "width", "height", "captions", "labels", "regions"])
+        rows = dataset.annotations(["id", "width", "height", "captions", "labels", "regions", "caption_tags"])
         for shard, tar in enumerate(index["annotations"]):
             url = dataset.tar_url(shard)
             for (offset, size, _, _), row in zip(dataset.places(shard).tolist(), rows):
@@ -101,14 +103,17 @@ def from_dataset(location: str) -> Labelled:
                 ]
                 yield row | {"url": url, "offset": offset, "size": size, "stamp": tar["sha256"][:8], "regions": regions}
 
-    return Labelled(Part(location, dataset.classes, not listed, exact=False, version=version), examples())
+    return Labelled(
+        Part(location, dataset.classes, not listed, exact=False, version=version, likely=index["likely"]), examples()
+    )
 
 
 def from_coco(url: str, content: Any, root: str) -> Labelled:
     """COCO or LVIS instances, or GoldG, whose boxes are named by spans of a caption."""
     coco, locate = parse_coco(url, content), file_locator(root)
     phrases = any("tokens_positive" in one or "tokens" in one for image in coco.images for one in image.annotations)
-    ours = isinstance(content.get("info"), dict) and content["info"].get("exported_by") == "labelmill"
+    info = content["info"] if isinstance(content.get("info"), dict) else {}
+    ours = info.get("exported_by") == "labelmill" and not info.get("drawn")
     part = Part(url, [] if phrases else list(dict.fromkeys(coco.categories.values())), phrases, exact=not ours)
     part.skipped_boxes = coco.orphans
     for category in content.get("categories") or ():

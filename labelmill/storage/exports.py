@@ -1,5 +1,6 @@
-"""A dataset's boxes in the formats that detector trainers read."""
+"""A dataset in the formats that other trainers read."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -8,20 +9,24 @@ from typing import IO, Any
 from labelmill.errors import LabelmillError
 from labelmill.storage import files, masks
 from labelmill.storage.dataset import Dataset
+from labelmill.storage.label_exports import Rows, write_csv, write_imagenet_tsv, write_ram
 
-_MARK = {"exported_by": "labelmill"}
+MARK = {"exported_by": "labelmill"}
 _MARKER_FILE = ".labelmill-export"
-_OUR_FILE = re.compile(r"(images|labels)/(train/)?[0-9a-f]{20}\.(jpg|txt)|annotations\.jsonl?|data\.yaml")
+_OUR_FILE = re.compile(
+    r"(images|labels)/(train/)?[0-9a-f]{20}\.(jpg|txt)|annotations\.(jsonl?|csv|tsv)|data\.yaml|classes\.txt"
+)
 
 Row = dict[str, Any]
-Rows = Callable[[], Iterator[Row]]  # annotation rows with a "file_name", as often as they are needed
 
 
-def export(dataset: Dataset, format_name: str, output: str) -> int:
-    """A folder gets the images too. A `.json` or `.jsonl` file names them by their ids. Returns the number of boxes."""
-    alone = format_name != "yolo" and output.endswith((".json", ".jsonl"))
-    _check_ours(output, alone)
-    names = [name for _, name in sorted({(one["index"], one["name"]) for one in _regions(dataset)})]
+def export(dataset: Dataset, format_name: str, output: str) -> str:
+    """A folder gets the images too. A file names them by their ids. Returns what was written, in words."""
+    alone = format_name != "yolo" and output.lower().endswith((".json", ".jsonl", ".csv", ".tsv"))
+    of_labels = format_name in _LABEL_WRITERS
+    check_ours(output, alone)
+    boxed = set() if of_labels else {(one["index"], one["name"]) for one in _regions(dataset)}
+    names = [name for _, name in sorted(boxed)]
 
     def rows() -> Iterator[Row]:
         return (row | {"file_name": row["id"] if alone else f"{row['key']}.jpg"} for row in dataset.annotations())
@@ -37,31 +42,59 @@ def export(dataset: Dataset, format_name: str, output: str) -> int:
     if format_name == "yolo":
         _write_yolo(rows, names, output)
     else:
-        name = "annotations.jsonl" if format_name == "odvg" else "annotations.json"
-        with files.creating(output if alone else f"{output}/{name}") as file:
-            _WRITERS[format_name](rows, names, file)
-    return sum(1 for _ in _regions(dataset))
+        suffix = {"odvg": "jsonl", "csv": "csv", "imagenet-tsv": "tsv"}.get(format_name, "json")
+        if of_labels and not alone:
+            files.write(
+                f"{output}/classes.txt", "".join(f"{' '.join(name.split())}\n" for name in dataset.classes).encode()
+            )
+        with files.creating(output if alone else f"{output}/annotations.{suffix}") as file:
+            (_WRITERS | _LABEL_WRITERS)[format_name](rows, names, file)
+        if of_labels and alone:
+            files.write(_mark_beside(output), _checksum(output))
+    column, noun = ("labels", "labels") if of_labels else ("regions", "boxes")
+    return f"{sum(len(row[column]) for row in dataset.annotations([column])):,} {noun} of {len(dataset):,} images"
+
+
+def _mark_beside(file: str) -> str:
+    """Label formats have no room for our mark. A hidden file beside them holds the checksum of what we wrote."""
+    return f"{files.parent(file)}/.{file.rpartition('/')[2]}{_MARKER_FILE}"
+
+
+def _is_as_we_left_it(file: str) -> bool:
+    return bool(files.describe(_mark_beside(file))) and files.read(_mark_beside(file)) == _checksum(file)
+
+
+def _checksum(file: str) -> bytes:
+    with files.open_file(file) as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest().encode()  # type: ignore[arg-type]
 
 
 def _regions(dataset: Dataset) -> Iterator[Row]:
     return (region for row in dataset.annotations(["regions"]) for region in row["regions"])
 
 
-def _check_ours(output: str, alone: bool) -> None:
+def check_ours(output: str, alone: bool) -> None:
     entry = files.describe(output, patience=0)
     if entry is None:
         return
     if entry.is_folder:
         ours = not alone and (not files.list_folder(output) or files.describe(f"{output}/{_MARKER_FILE}"))
     else:
-        ours = alone and (not entry.size or json.dumps(_MARK)[1:-1].encode() in files.read(output, 0, 100))
+        ours = alone and (
+            not entry.size or json.dumps(MARK)[1:-1].encode() in files.read(output, 0, 100) or _is_as_we_left_it(output)
+        )
     if not ours:
         raise LabelmillError(f"{output} exists and is not a labelmill export. Choose another output.")
 
 
+def claim_folder(output: str) -> None:
+    check_ours(output, alone=False)
+    files.write(f"{output}/{_MARKER_FILE}", b"")
+
+
 def _empty(output: str) -> None:
     """Remove an earlier export, whose leftovers a trainer would read too. The annotations go first."""
-    files.write(f"{output}/{_MARKER_FILE}", b"")
+    claim_folder(output)
     for entry in files.walk(output):
         if _OUR_FILE.fullmatch(entry.url.removeprefix(f"{output}/")):
             files.remove(entry.url)
@@ -74,7 +107,7 @@ def _write_all(contents: Iterable[tuple[str, bytes]], output: str) -> None:
 
 def _write_json(file: IO[bytes], **lists: Iterable[Row]) -> None:
     """One object of long lists, without holding them."""
-    file.write(json.dumps({"info": _MARK})[:-1].encode())
+    file.write(json.dumps({"info": MARK})[:-1].encode())
     for name, entries in lists.items():
         file.write(f',\n"{name}": ['.encode())
         for number, entry in enumerate(entries):
@@ -141,7 +174,7 @@ def _write_odvg(rows: Rows, names: list[str], file: IO[bytes]) -> None:
     for row in rows():
         caption, regions = _grounded(row)
         listed = [{"bbox": one["box"], "phrase": one["name"], "tokens_positive": [one["span"]]} for one in regions]
-        line = _MARK | {"filename": row["file_name"], "height": row["height"], "width": row["width"]}
+        line = MARK | {"filename": row["file_name"], "height": row["height"], "width": row["width"]}
         if listed:  # Open-GroundingDino fails on an image without one
             file.write(json.dumps(line | {"grounding": {"caption": caption, "regions": listed}}).encode() + b"\n")
 
@@ -168,3 +201,4 @@ def _write_yolo(rows: Rows, names: list[str], output: str) -> None:
 
 
 _WRITERS = {"coco": _write_coco, "goldg": _write_goldg, "odvg": _write_odvg}
+_LABEL_WRITERS = {"csv": write_csv, "ram": write_ram, "imagenet-tsv": write_imagenet_tsv}

@@ -1,7 +1,9 @@
 """Image bytes to the upright RGB picture that a person sees, and to the JPEG that a shard stores."""
 
 import io
+import math
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -66,3 +68,11 @@ def encode_jpeg(image: Image.Image, **options: int) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", **options)
     return buffer.getvalue()
+
+
+def padded_crop(image: Image.Image, box: Sequence[float], side: int) -> Image.Image:
+    left, top, right, bottom = box
+    scale = side / max(right - left, bottom - top)
+    size = (math.ceil((right - left) * scale - 1e-3), math.ceil((bottom - top) * scale - 1e-3))
+    crop = image.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom), reducing_gap=3)
+    return ImageOps.pad(crop, (side, side), color="grey")

@@ -34,6 +34,10 @@ def area(rle: Rle) -> int:
     return int(coco.area(rle))
 
 
+def iou(first: Rle, second: Rle) -> float:
+    return float(coco.iou([first], [second], [0])[0, 0])
+
+
 def bounding_box(rle: Rle) -> list[float]:
     x, y, width, height = coco.toBbox(rle).tolist()
     return [x, y, x + width, y + height]

@@ -11,6 +11,7 @@ from labelmill.errors import BadSample
 from labelmill.storage import files
 
 MAX_FILE_BYTES = 1 << 30
+UNLABELLED = "no label: it is in no class folder, or its label is blank"
 
 
 class Sample(NamedTuple):
@@ -70,6 +71,7 @@ class Verdict:
     regions: list[dict[str, Any]] = field(default_factory=list)
     dropped: list[dict[str, Any]] = field(default_factory=list)  # regions that were found but not kept, and why
     reason: str | None = None
+    fields: Record = field(default_factory=dict)  # more for the record: `captions`, or some of ENGINE_FIELDS
 
 
 _LABEL: list[tuple[str, pa.DataType]] = [("name", pa.string()), ("index", pa.int32()), ("score", pa.float64())]
@@ -93,4 +95,10 @@ ANNOTATION_SCHEMA = pa.schema(
         ("record_size", pa.int64()),
     ]
 )
+# Columns that only one engine's tables have.
+ENGINE_FIELDS = [
+    pa.field("caption_tags", pa.list_(pa.list_(pa.int32()))),
+    pa.field("suspicion", pa.float64()),
+    pa.field("likelier_label", pa.string()),
+]
 REJECT_SCHEMA = pa.schema([("id", pa.string()), ("reason", pa.string())])

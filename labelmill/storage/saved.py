@@ -33,7 +33,9 @@ def find_model(location: str) -> SavedModel | None:
     if about is None or "kind" not in about:
         return None
     if about["format"] > FORMAT:
-        raise LabelmillError(f"{url} has format {about['format']}, and this labelmill reads up to {FORMAT}. Upgrade it.")
+        raise LabelmillError(
+            f"{url} has format {about['format']}, and this labelmill reads up to {FORMAT}. Upgrade it."
+        )
     return SavedModel(url, about)
 
 

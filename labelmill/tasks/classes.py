@@ -48,6 +48,10 @@ def classes_of(labels: list[str]) -> Classes:
     return Classes(labels, [name if counts[name] == 1 else f"{name} ({label})" for name, label in zip(names, labels)])
 
 
+def imagenet_names() -> list[str]:
+    return classes_of(_imagenet_ids()).names
+
+
 @cache
 def _imagenet_ids() -> list[str]:
     return _timm_list("imagenet_synsets.txt")

@@ -2,12 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from labelmill.storage.cache import Row, read_rows
 from labelmill.storage.plan import Plan, WorkShard, read_samples
 from labelmill.storage.samples import Record, Sample, Verdict
 from labelmill.tasks.staging import Results, result_urls
+
+
+class Section(Protocol):
+    """An engine's own part of the report."""
+
+    template: str
+
+    def add(self, kept: "list[Labelled]") -> None: ...
+
+    def values(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -20,11 +30,8 @@ class Decider:
     classes: list[str]
     label_indices: dict[str, int]  # of the source's own labels, for KEY.cls
     boxes: bool = False  # its regions are hard boxes, which the report shows even when they are dropped
-
-    @property
-    def likely(self) -> float:
-        """The score from which a label is to be believed. Soft labels are kept below it, and boxes are not."""
-        return 0.0 if self.boxes else 0.5
+    likely: float = 0.5  # the score from which a label is to be believed; only soft labels are kept below it
+    section: Section | None = None
 
 
 class Labelled(NamedTuple):
@@ -56,6 +63,7 @@ def decide_shard(plan: Plan, decider: Decider, shard: WorkShard) -> Decided:
             "captions": sample.captions or [],
             "labels": verdict.labels,
             "regions": verdict.regions,
+            **verdict.fields,
         }
         labelled = Labelled(sample, row["checksum"], record, verdict.dropped)
         if verdict.reason:

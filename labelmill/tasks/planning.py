@@ -12,6 +12,7 @@ from labelmill.storage import files
 from labelmill.storage.index import Published
 from labelmill.storage.output import check_output
 from labelmill.storage.plan import Plan, load_plan, plan_shards, save_plan, shares_samples
+from labelmill.storage.samples import UNLABELLED
 from labelmill.storage.sources import list_source
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.tasks.run import FlowRun, Run
@@ -47,8 +48,7 @@ def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
         listing = list_source(run.source, ReadOptions(needs, **run.settings.read.model_dump(), scratch=run.scratch))
         problems = listing["problem"]
         if needs == "label":
-            unlabelled = "no label: it is in no class folder, or its label is blank"
-            problems = pc.coalesce(problems, pc.if_else(listing["label"].is_null(), unlabelled, None))
+            problems = pc.coalesce(problems, pc.if_else(listing["label"].is_null(), UNLABELLED, None))
         run.unplanned = pa.table({"id": listing["id"], "reason": problems}).filter(problems.is_valid())
         check_readable(run, problems.drop_null().to_pylist(), len(listing))
         samples = listing.filter(problems.is_null()) if problems.null_count < len(listing) else listing

@@ -33,7 +33,7 @@ def publish(run: Run, decider: Decider) -> Summary:
     if before:
         versions.save_version(folder, before)
 
-    tally = Tally(decider.likely, decider.boxes)
+    tally = Tally(decider)
     updater = Updater(run, decider, folder)
     parts, rejects, declined = _decide_all(run, folder, updater, tally)
     with run.timed(WRITING) as timing:
@@ -44,9 +44,7 @@ def publish(run: Run, decider: Decider) -> Summary:
     index |= {"rejected": file_entry("rejected.parquet", len(rejected), rejected_bytes), "declined": declined}
     index["lineage"] = run.lineage()
     changed = before is None or any(before.get(field) != value for field, value in index.items())
-    index["published"] = (
-        datetime.now(UTC).isoformat(timespec="seconds") if changed else (before or {})["published"]
-    )
+    index["published"] = datetime.now(UTC).isoformat(timespec="seconds") if changed else (before or {})["published"]
 
     summary = summarise(run, folder, index, tally)
     companions = {

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from labelmill.errors import BadSample
 from labelmill.storage import files, images
-from labelmill.storage.samples import ANNOTATION_SCHEMA, fetch
+from labelmill.storage.samples import ANNOTATION_SCHEMA, ENGINE_FIELDS, fetch
 from labelmill.storage.tars import TarWriter
 from labelmill.tasks.deciding import Labelled
 
@@ -127,8 +127,9 @@ def _add_samples(
 
 
 def _tabulate(rows: Iterator[dict[str, Any]], advance: Callable[[int], None]) -> pa.Table:
-    tables = [ANNOTATION_SCHEMA.empty_table()]
+    tables = []
     for some in files.chunked(rows, _ROWS_AT_ONCE):
-        tables.append(pa.Table.from_pylist(some, ANNOTATION_SCHEMA))
+        schema = pa.schema([*ANNOTATION_SCHEMA, *(field for field in ENGINE_FIELDS if field.name in some[0])])
+        tables.append(pa.Table.from_pylist(some, schema))
         advance(len(some))
-    return pa.concat_tables(tables)
+    return pa.concat_tables(tables or [ANNOTATION_SCHEMA.empty_table()])

@@ -12,7 +12,7 @@ MAX_CAPTION_CHARACTERS = 100_000
 _MAX_WORDS = 5
 _MODIFIERS = {"amod", "compound", "nmod"}
 _BOXLESS_ENTITIES = {"DATE", "TIME", "MONEY", "PERCENT", "GPE", "EVENT"}
-_UNSEEN_QUALITIES = {
+UNSEEN_QUALITIES = {
     "other",
     "several",
     "many",
@@ -43,12 +43,15 @@ class PhraseFinder:
 
         self._parser = spacy.load(model_folder)
         lines = files(__package__).joinpath("boxless.txt").read_text().splitlines()
-        self._boxless = {word for line in lines if not line.startswith("#") for word in line.split()}
+        self.boxless = {word for line in lines if not line.startswith("#") for word in line.split()}
+
+    def parse(self, captions: list[str]) -> "Iterator[Doc]":
+        return iter(self._parser.pipe(map(_parseable, captions)))
 
     def __call__(self, captions: list[str]) -> list[list[Phrase]]:
         """Each distinct phrase of each caption, at its first place."""
         found = []
-        for caption, parsed in zip(captions, self._parser.pipe(map(_parseable, captions))):
+        for caption, parsed in zip(captions, self.parse(captions)):
             distinct: dict[str, Phrase] = {}
             for phrase in self._phrases(caption, parsed):
                 distinct.setdefault(phrase.text, phrase)
@@ -56,12 +59,11 @@ class PhraseFinder:
         return found
 
     def _phrases(self, caption: str, parsed: "Doc") -> Iterator[Phrase]:
-        for head in filter(self._can_have_a_box, parsed):
-            start, end = _first_word(caption, head).idx, head.idx + len(head)
-            singular = head.lemma_ if head.tag_ == "NNS" and head.lower_ not in _PLURAL_ONLY else head.text
-            yield Phrase(caption[start:end].lower(), start, end, (caption[start : head.idx] + singular).lower())
+        for head in filter(self.can_have_a_box, parsed):
+            start, end = first_word(caption, head).idx, head.idx + len(head)
+            yield Phrase(caption[start:end].lower(), start, end, (caption[start : head.idx] + singular(head)).lower())
 
-    def _can_have_a_box(self, word: "Token") -> bool:
+    def can_have_a_box(self, word: "Token") -> bool:
         if word.pos_ not in ("NOUN", "PROPN") or len(word) < 2 or not any(map(str.isalpha, word.text)):
             return False
         described = word.head
@@ -69,7 +71,11 @@ class PhraseFinder:
         if modifies and described.lemma_.lower() not in _DEPICTIONS and not _is_a_deed(described):
             return False
         named = word.ent_type_ in _BOXLESS_ENTITIES and (word.pos_ == "PROPN" or word.ent_type_ != "GPE")
-        return not named and not {word.lemma_.lower(), word.lower_} & self._boxless
+        return not named and not {word.lemma_.lower(), word.lower_} & self.boxless
+
+
+def singular(noun: "Token") -> str:
+    return noun.lemma_ if noun.tag_ == "NNS" and noun.lower_ not in _PLURAL_ONLY else noun.text
 
 
 def _parseable(caption: str) -> str:
@@ -92,7 +98,7 @@ def _joined(first: "Token", last: "Token") -> bool:
     return all(word.dep_ in _MODIFIERS or word.text == "-" for word in between)
 
 
-def _first_word(caption: str, head: "Token") -> "Token":
+def first_word(caption: str, head: "Token") -> "Token":
     """Reach left over adjectives and nouns that describe the head; not over articles, numbers or owners."""
     first = head
     for word in reversed(head.doc[max(0, head.i - _MAX_WORDS + 1) : head.i]):
@@ -101,7 +107,7 @@ def _first_word(caption: str, head: "Token") -> "Token":
         describes = (joins or word.dep_ in _MODIFIERS | {"npadvmod", "conj"}) and head.is_ancestor(word)
         describes = describes and word.is_alpha and not _is_a_deed(word)
         plain_gap = caption[word.idx + len(word) : first.idx] in ("", " ")
-        if not (plain_gap and (hyphenated or describes)) or word.lower_ in _UNSEEN_QUALITIES:
+        if not (plain_gap and (hyphenated or describes)) or word.lower_ in UNSEEN_QUALITIES:
             break
         first = word
     return first.nbor() if first.text == "-" or (first.dep_ == "cc" and first != head) else first

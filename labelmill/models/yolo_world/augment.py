@@ -95,4 +95,6 @@ def online_vocabulary(
     distinct = drawn[np.sort(np.unique(drawn, return_index=True)[1])][:size]
     vocabulary = random.permutation(np.pad(distinct, (0, size - len(distinct)), constant_values=blank)).astype(int)
     kept, places = (scene.texts[:, None] == vocabulary).nonzero()
-    return Scene(scene.pixels, scene.boxes[kept], places, None if scene.masks is None else scene.masks[kept]), vocabulary
+    return Scene(
+        scene.pixels, scene.boxes[kept], places, None if scene.masks is None else scene.masks[kept]
+    ), vocabulary

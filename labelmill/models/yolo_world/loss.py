@@ -58,7 +58,11 @@ def assign(logits: Tensor, boxes: Tensor, centres: Tensor, targets: Targets) -> 
     claimed = torch.zeros_like(inside).scatter_(2, best, True) & inside
     image, point = claimed.any(1).nonzero(as_tuple=True)
     box = overlaps[image, :, point].masked_fill(~claimed[image, :, point], -1).argmax(1)
-    overlap, alignment, owner = overlaps[image, box, point], alignments[image, box, point], image * inside.shape[1] + box
+    overlap, alignment, owner = (
+        overlaps[image, box, point],
+        alignments[image, box, point],
+        image * inside.shape[1] + box,
+    )
     top_overlap, top_alignment = (
         one.new_zeros(inside.shape[:2].numel()).scatter_reduce_(0, owner, one, "amax")[owner]
         for one in (overlap, alignment)

@@ -24,7 +24,11 @@ class Graph(nn.Module):
         logits, sides, *rest = self.folded(images)[: len(self.names)]
         if not self._decoded:
             return logits, sides, *rest
-        return logits.sigmoid(), decode_boxes(sides, *grid_points(images.shape[2], images.shape[3], images.device)), *rest
+        return (
+            logits.sigmoid(),
+            decode_boxes(sides, *grid_points(images.shape[2], images.shape[3], images.device)),
+            *rest,
+        )
 
 
 def to_onnx(graph: Graph, side: int, any_shape: bool = False, metadata: dict[str, str] | None = None) -> bytes:

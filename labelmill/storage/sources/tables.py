@@ -84,7 +84,13 @@ def file_locator(root: str) -> Callable[[str], Sample]:
     return locate
 
 
-def _rows(url: str, encoding: str, path_column: str) -> Rows:
+def named_rows(url: str, encoding: str, column: str) -> Rows:
+    """Any small table that has `column`, with its titles in lower case."""
+    for line, row in _rows(url, encoding, column, role=None):
+        yield line, {_plain(name): cell for name, cell in row.items()}
+
+
+def _rows(url: str, encoding: str, path_column: str, role: str | None = "path") -> Rows:
     try:
         with files.open_file(url) as file:
             if url.lower().endswith(".parquet"):
@@ -93,7 +99,7 @@ def _rows(url: str, encoding: str, path_column: str) -> Rows:
             else:
                 text = io.TextIOWrapper(file, encoding, newline="")
                 is_csv = url.lower().endswith((".csv", ".tsv"))
-                yield from _csv_rows(url, text, path_column) if is_csv else _json_rows(url, text)
+                yield from _csv_rows(url, text, path_column, role) if is_csv else _json_rows(url, text)
     except UnicodeError:
         raise LabelmillError(
             f"{url} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
@@ -115,8 +121,8 @@ def _json_rows(url: str, text: Iterable[str]) -> Rows:
             yield line, row
 
 
-def _csv_rows(url: str, text: io.TextIOWrapper, path_column: str) -> Rows:
-    skipped, delimiter, header = _find_header(url, text, path_column)
+def _csv_rows(url: str, text: io.TextIOWrapper, path_column: str, role: str | None) -> Rows:
+    skipped, delimiter, header = _find_header(url, text, path_column, role)
     titles = [name for name in map(_plain, header) if name]
     if len(set(titles)) < len(titles):
         raise LabelmillError(f"{url} has two columns named {max(titles, key=titles.count)!r}.")
@@ -134,7 +140,7 @@ def _csv_rows(url: str, text: io.TextIOWrapper, path_column: str) -> Rows:
         raise LabelmillError(f"{url}, line {line}: badly quoted ({error}).") from None
 
 
-def _find_header(url: str, text: Iterable[str], path_column: str) -> tuple[int, str, list[str]]:
+def _find_header(url: str, text: Iterable[str], path_column: str, role: str | None) -> tuple[int, str, list[str]]:
     """The header is the first line that some delimiter splits into cells with the path column among them."""
     widest: list[str] = []
     for line, content in enumerate(islice(text, _HEADER_SEARCH_LINES), 1):
@@ -143,12 +149,13 @@ def _find_header(url: str, text: Iterable[str], path_column: str) -> tuple[int, 
             if path_column in map(_plain, cells):
                 return line, delimiter, cells
             widest = max(widest, cells, key=len)
-    raise _no_column(url, "path", path_column, widest)
+    raise _no_column(url, role, path_column, widest)
 
 
-def _no_column(url: str, role: str, name: str, found: Iterable[str]) -> LabelmillError:
+def _no_column(url: str, role: str | None, name: str, found: Iterable[str]) -> LabelmillError:
     columns = ", ".join(repr(column[:40]) for column in found) or "none"
-    return LabelmillError(f"{url} has no column {name!r}. Its columns: {columns}. Name one with read.{role}_column.")
+    advice = f" Name one with read.{role}_column." if role else ""
+    return LabelmillError(f"{url} has no column {name!r}. Its columns: {columns}.{advice}")
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.boxes import iou
-from labelmill.storage.coco import parse_coco, read_json
+from labelmill.storage.coco import Coco, parse_coco, read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.samples import UNDER_THRESHOLD
 from labelmill.tasks.evaluation.labels import ratio, shown
@@ -29,7 +29,7 @@ class Namer:
     """A phrase names the class that its last two words do, or else its last word, in the singular or the plural."""
 
     def __init__(self, classes: Iterable[str], aliases: dict[str, str]) -> None:
-        self._classes = {" ".join(_words(word)): name for word, name in chain(aliases.items(), zip(classes, classes))}
+        self._classes = {" ".join(words_of(word)): name for word, name in chain(aliases.items(), zip(classes, classes))}
 
     def __call__(self, words: list[str]) -> str | None:
         endings = (" ".join(words[-count:]) for count in (2, 1))
@@ -37,10 +37,7 @@ class Namer:
         return next(filter(None, map(self._classes.get, forms)), None)
 
 
-def score_boxes(
-    dataset: Dataset, truth_path: str, aliases_path: str | None, ignore: Iterable[str]
-) -> tuple[list[Scored], int, int]:
-    """Every stored box whose phrase names a class; how many classes are mentioned and present; how many images."""
+def read_instances(truth_path: str, aliases_path: str | None, ignore: Iterable[str]) -> tuple[Coco, Namer]:
     url = files.absolute(truth_path)
     coco = parse_coco(url, read_json(url))
     if not coco.categories:
@@ -50,10 +47,18 @@ def score_boxes(
         raise LabelmillError(f'{aliases_path} must map words to classes, as {{"man": "person"}} does.')
     if unknown := set(ignore) - set(coco.categories.values()):
         raise LabelmillError(f"--ignore: {url} has no class {min(unknown)!r}.")
-    name_of, find, ignored = Namer(list(coco.categories.values()), aliases), image_finder(coco), {None, *ignore}
+    return coco, Namer(list(coco.categories.values()), aliases)
+
+
+def score_boxes(
+    dataset: Dataset, truth_path: str, aliases_path: str | None, ignore: Iterable[str]
+) -> tuple[list[Scored], int, int]:
+    """Every stored box whose phrase names a class; how many classes are mentioned and present; how many images."""
+    url, (coco, name_of) = files.absolute(truth_path), read_instances(truth_path, aliases_path, ignore)
+    find, ignored = image_finder(coco), {None, *ignore}
     phrases = dataset.index["lineage"]["settings"]["phrases"]
     from_captions = not (phrases["fixed"] or phrases["file"] or phrases["from_labels"])
-    sought = {name_of(_words(phrase)) for phrase in dataset.classes}
+    sought = {name_of(words_of(phrase)) for phrase in dataset.classes}
     boxes, mentions, images = [], 0, 0
     for row in chain(dataset.annotations(), dataset.declined()):
         if (image := find(row["id"])) is None:
@@ -61,12 +66,12 @@ def score_boxes(
         true_boxes: dict[str | None, list[list[float]]] = {}
         for annotation in image.annotations:
             true_boxes.setdefault(coco.category(annotation), []).extend(_corners(url, annotation, image.fields, row))
-        words = _words(next(iter(row["captions"]), ""))
+        words = words_of(next(iter(row["captions"]), ""))
         named = {name_of(words[: end + 1]) for end in range(len(words))} if from_captions else sought
         mentioned = (named & true_boxes.keys()) - ignored
         mentions, images = mentions + len(mentioned), images + 1
         for box in (*row["regions"], *row["dropped"]):
-            if (name := name_of(_words(box["name"]))) and name not in ignored:
+            if (name := name_of(words_of(box["name"]))) and name not in ignored:
                 right = any(iou(box["box"], true) >= _RIGHT_IOU for true in true_boxes.get(name, ()))
                 boxes.append(
                     Scored(box["score"], right, (row["id"], name) if name in mentioned else None, box.get("reason"))
@@ -113,7 +118,7 @@ def box_lines(figures: dict[str, Any]) -> list[str]:
     ]
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text.casefold())
 
 

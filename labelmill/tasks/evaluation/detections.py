@@ -21,7 +21,12 @@ def detection_settings(part: Part) -> dict[str, Any]:
 
 
 def score_detections(
-    part: Part, names: list[str], examples: list[Example], records: list[Record], unseen: Sequence[str] = (), each: bool = False
+    part: Part,
+    names: list[str],
+    examples: list[Example],
+    records: list[Record],
+    unseen: Sequence[str] = (),
+    each: bool = False,
 ) -> dict[str, float]:
     """With `each`, also every class's AP50. Classes without a true box count nowhere."""
     masked = all(any(one["mask"] for row in rows for one in row["regions"]) for rows in (examples, records))
@@ -59,7 +64,9 @@ def _precision(part: Part, names: list[str], examples: list[Example], records: l
             if kind == "bbox" or (mask := region_mask(region, frame)):
                 truths.append(truth if kind == "bbox" else truth | {"segmentation": mask})
         for region in record["regions"]:
-            one = _annotation(image, region["index"] + 1, region["box"], np.divide(frame, size)) | {"score": region["score"]}
+            one = _annotation(image, region["index"] + 1, region["box"], np.divide(frame, size)) | {
+                "score": region["score"]
+            }
             if kind == "segm":
                 mask = region["mask"] if frame == size else masks.encode(masks.decode(region["mask"], frame), frame)
                 one |= {"segmentation": mask, "area": masks.area(mask)}
@@ -82,4 +89,10 @@ def _precision(part: Part, names: list[str], examples: list[Example], records: l
 def _annotation(image: int, category: int, box: Sequence[float], scale: Any) -> dict[str, Any]:
     left, top, right, bottom = (float(value * factor) for value, factor in zip(box, (*scale, *scale)))
     width, height = right - left, bottom - top
-    return {"image_id": image, "category_id": category, "bbox": [left, top, width, height], "area": width * height, "iscrowd": 0}
+    return {
+        "image_id": image,
+        "category_id": category,
+        "bbox": [left, top, width, height],
+        "area": width * height,
+        "iscrowd": 0,
+    }

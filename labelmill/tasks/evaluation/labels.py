@@ -98,3 +98,8 @@ def label_lines(figures: dict[str, Any]) -> list[str]:
         "Our label set against the truth's:",
         *(f"  {group:<15}{share:6.1%}" for group, share in figures["agreement"].items()),
     ]
+
+
+def figure_lines(figures: dict[str, float]) -> list[str]:
+    width = max(map(len, figures))
+    return [f"{name:<{width}}  {value:{',' if isinstance(value, int) else '.3f'}}" for name, value in figures.items()]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from labelmill.errors import LabelmillError
@@ -22,12 +22,19 @@ class Truth(NamedTuple):
     classes: set[str]  # those of the dataset that the truth speaks of
     of: Callable[[str], ImageTruth | None]  # by sample id
     empty_means_unknown: bool
+    everything: Callable[[], Iterable[set[str]]]  # the classes of each image that it knows
 
 
 def read_truth(path: str, classes: list[str]) -> Truth:
     url = files.absolute(path)
     content = read_json(url)
     return _real(url, content, classes) if isinstance(content, list) else _coco(url, parse_coco(url, content), classes)
+
+
+def validation_number(sample_id: str) -> int:
+    """The number in the name of one of ImageNet's validation images; 0 for any other."""
+    number = re.search(r"val_(\d{8})\b", sample_id.replace("_n", ".n"))
+    return int(number.group(1)) if number else 0
 
 
 def _real(url: str, lists: list[Any], classes: list[str]) -> Truth:
@@ -38,13 +45,12 @@ def _real(url: str, lists: list[Any], classes: list[str]) -> Truth:
         raise LabelmillError(f"{url} holds ImageNet's class indices, but the dataset has {len(classes)} other classes.")
 
     def of(sample_id: str) -> ImageTruth | None:
-        number = re.search(r"val_(\d{8})\b", sample_id.replace("_n", ".n"))
-        if not number or not 0 < int(number.group(1)) <= len(lists):
+        if not 0 < (number := validation_number(sample_id)) <= len(lists):
             return None
-        names = {classes[index] for index in lists[int(number.group(1)) - 1]}
+        names = {classes[index] for index in lists[number - 1]}
         return ImageTruth(names, names)
 
-    return Truth(set(classes), of, empty_means_unknown=True)
+    return Truth(set(classes), of, True, lambda: ({classes[index] for index in entry} for entry in lists))
 
 
 def image_finder(coco: Coco) -> Callable[[str], CocoImage | None]:
@@ -81,10 +87,13 @@ def _coco(url: str, coco: Coco, classes: list[str]) -> Truth:
             raise LabelmillError(f"{url}: {image.file_name} needs a width, a height, and a bbox per object.") from None
         return ImageTruth(set(areas), {name for name, area in areas.items() if area >= least})
 
+    def everything() -> Iterable[set[str]]:
+        return (known.present for image in coco.images if (known := of(image.file_name.replace("\\", "/"))))
+
     shared = {ours[name] for name in map(_plain, coco.categories.values()) if name in ours}
     if not shared:
         raise LabelmillError(f"{url} names none of the dataset's classes, such as {classes[0]!r}.")
-    return Truth(shared, of, empty_means_unknown=False)
+    return Truth(shared, of, False, everything)
 
 
 def _plain(name: str) -> str:

@@ -2,21 +2,28 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image, ImageOps
+from PIL import Image
 
 from labelmill.models.weights import Weights
 from labelmill.storage.cache import Row
+from labelmill.storage.images import padded_crop
 from labelmill.storage.samples import Sample
+from labelmill.storage.saved import open_model
 from labelmill.tasks.ground.phrases import Queries
 from labelmill.tasks.stage import Item, Stage, placement, square
 
 _NEAR_COPY_IOU = 0.7
 _CROPS_AT_ONCE = 32
 _NUMBERS = pa.list_(pa.float32())
+
+
+class Sought(Protocol):
+    def of(self, sample: Sample, row: Row) -> list[Row]:
+        """What to look for in one image. Each entry's "singular" is the text."""
 
 
 @dataclass
@@ -29,7 +36,7 @@ class FindBoxes(Stage):
         ("box_phrases", pa.list_(pa.int32())),
     ]
 
-    queries: Queries
+    queries: Sought
     weights: Weights
     floor: float
     per_phrase: int
@@ -64,6 +71,16 @@ class FindBoxes(Stage):
 
 
 @dataclass
+class FindBoxesWithRun(FindBoxes):
+    """`weights` names a trained detector's file, and its id."""
+
+    def load(self) -> None:
+        from labelmill.tasks.yolo_world.grounder import RunGrounder
+
+        self._grounder = RunGrounder(open_model(self.weights.name), *placement(self.precision))
+
+
+@dataclass
 class ScoreBoxes(Stage):
     name: ClassVar = "box-scores"
     title: ClassVar = "Score the boxes"
@@ -93,21 +110,13 @@ class ScoreBoxes(Stage):
         return bool(row["corners"])
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> list[np.ndarray]:
-        """The whole image, then any crops. A crop is padded, so that a long object keeps its shape and its ends."""
         assert image is not None
-        side = self._scorer.size
-        pictures = [square(image, side)]
-        for left, top, right, bottom in row["corners"] if self.crops else ():
-            scale = side / max(right - left, bottom - top)
-            size = (math.ceil((right - left) * scale - 1e-3), math.ceil((bottom - top) * scale - 1e-3))
-            crop = image.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom), reducing_gap=3)
-            pictures.append(np.array(ImageOps.pad(crop, (side, side), color="grey")))
-        return pictures
+        return with_crops(image, row["corners"] if self.crops else [], self._scorer.size)
 
     def process(self, batch: list[Item]) -> list[Row]:
         phrases = [[phrase["singular"] for phrase in self.queries.of(item.sample, item.row)] for item in batch]
         texts = self._texts.phrases([phrase for some in phrases for phrase in some]).split(list(map(len, phrases)))
-        pictures = self._embed(batch)
+        pictures = embed_boxes(self._scorer, batch, self.crops)
         rows = [self._box_scores(item, embedded[1:], own) for item, embedded, own in zip(batch, pictures, texts)]
         if self.queries.from_captions:
             captions = self._texts.captions([(item.sample.captions or [""])[0] for item in batch])
@@ -115,24 +124,6 @@ class ScoreBoxes(Stage):
                 similarity, rank = self._texts.match(embedded[:1], pieces)
                 row |= {"image_similarity": similarity.max().item(), "image_rank": rank.max().item()}
         return rows
-
-    def _embed(self, batch: list[Item]) -> Any:
-        """Per image, [1 + N, D]: the whole of it, then each box."""
-        import torch
-
-        from labelmill.models.grounding.box_scorer import box_weights
-
-        pictures = [picture for item in batch for picture in item.prepared]
-        if self.crops:
-            parts = (pictures[start : start + _CROPS_AT_ONCE] for start in range(0, len(pictures), _CROPS_AT_ONCE))
-            return torch.cat(list(map(self._scorer.embed_images, parts))).split([len(item.prepared) for item in batch])
-        embedded = []
-        for item, tokens in zip(batch, self._scorer.patch_tokens(pictures)):
-            whole = [0, 0, item.row["width"], item.row["height"]]
-            corners = torch.tensor([whole, *item.row["corners"]]) / torch.tensor(whole[2:] * 2)
-            weights = box_weights(corners.to(tokens.device), math.isqrt(len(tokens)))
-            embedded.append(self._scorer.embed_regions(tokens, weights))
-        return embedded
 
     def _box_scores(self, item: Item, boxes: Any, phrases: Any) -> Row:
         similarity, rank = self._texts.match(boxes, phrases)
@@ -144,3 +135,27 @@ class ScoreBoxes(Stage):
             "best_similarities": similarity[each, best].tolist(),
             "best_ranks": rank[each, best].tolist(),
         }
+
+
+def with_crops(image: Image.Image, boxes: list[list[float]], side: int) -> list[np.ndarray]:
+    """The whole image, then the crops. A crop is padded, so that a long object keeps its shape and its ends."""
+    return [square(image, side), *(np.array(padded_crop(image, box, side)) for box in boxes)]
+
+
+def embed_boxes(scorer: Any, batch: list[Item], crops: bool) -> Any:
+    """Per image, [1 + N, D]: the whole of it, then each box. Items are prepared by `with_crops`."""
+    import torch
+
+    from labelmill.models.grounding.box_scorer import box_weights
+
+    pictures = [picture for item in batch for picture in item.prepared]
+    if crops:
+        parts = (pictures[start : start + _CROPS_AT_ONCE] for start in range(0, len(pictures), _CROPS_AT_ONCE))
+        return torch.cat(list(map(scorer.embed_images, parts))).split([len(item.prepared) for item in batch])
+    embedded = []
+    for item, tokens in zip(batch, scorer.patch_tokens(pictures)):
+        whole = [0, 0, item.row["width"], item.row["height"]]
+        corners = torch.tensor([whole, *item.row["corners"]]) / torch.tensor(whole[2:] * 2)
+        weights = box_weights(corners.to(tokens.device), math.isqrt(len(tokens)))
+        embedded.append(scorer.embed_regions(tokens, weights))
+    return embedded

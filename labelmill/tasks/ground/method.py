@@ -1,7 +1,6 @@
 """Turn the settings into the stages of ground-captions. Every model is fetched and checked here."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from labelmill.errors import LabelmillError
 from labelmill.models.grounding.parser import find_parser
@@ -12,23 +11,11 @@ from labelmill.storage.plan import WorkShard, read_samples
 from labelmill.storage.sources.class_names import read_lines
 from labelmill.tasks.classes import classes_of
 from labelmill.tasks.ground.boxes import FindBoxes, ScoreBoxes
+from labelmill.tasks.ground.grounders import get_grounder, grounder_model
 from labelmill.tasks.ground.phrases import ParseCaptions, Queries
 from labelmill.tasks.planning import make_plan, survey
 from labelmill.tasks.run import Run
 from labelmill.tasks.staging import Results, result_urls
-
-
-class _Family(NamedTuple):
-    """Confidences mean different things in different detectors."""
-
-    floor: float
-    threshold: float
-    relative: bool
-
-
-_OWL = _Family(0.05, 0.39, True)
-_DINO = _Family(0.15, 0.59, False)  # the root of 0.35, its authors' threshold
-_FAMILIES = {"owlvit": _OWL, "owlv2": _OWL, "grounding-dino": _DINO, "mm-grounding-dino": _DINO}
 
 
 @dataclass
@@ -41,7 +28,7 @@ class Method:
 
 
 def models(settings: GroundSettings) -> list[str]:
-    return [settings.grounder.model, settings.scorer.model]
+    return [grounder_model(settings.grounder.model), settings.scorer.model]
 
 
 def plan_grounding(run: Run[GroundSettings]) -> Method:
@@ -61,13 +48,9 @@ def plan_grounding(run: Run[GroundSettings]) -> Method:
         parsing = ParseCaptions(find_parser(settings.phrases.parser)) if queries.from_captions else None
         if parsing:
             run.models[parsing.parser.name] = parsing.parser
-        grounder, scorer = map(run.weights, models(settings))
-        family = _FAMILIES.get(grounder.config().get("model_type", ""))
-        if family is None:
-            raise LabelmillError(f"The grounder {grounder.name} is not OWL-ViT, OWLv2 or (MM) Grounding DINO.")
-        if "model_cfg" not in scorer.config():
-            raise LabelmillError(f"The scorer {scorer.name} is not in open_clip's format.")
+        grounder, scorer = get_grounder(run, settings.grounder.model), run.weights(settings.scorer.model).as_scorer()
     make_plan(run, found)
+    family = grounder.family
     floor = family.floor if settings.grounder.floor is None else settings.grounder.floor
     unset = {
         name: getattr(family, name) for name in ("threshold", "relative") if getattr(settings.decide, name) is None
@@ -78,7 +61,7 @@ def plan_grounding(run: Run[GroundSettings]) -> Method:
     return Method(
         queries,
         parsing,
-        FindBoxes(queries, grounder, floor, settings.grounder.per_phrase, settings.run.precision),
+        grounder.stage(queries, floor, settings.grounder.per_phrase, settings.run.precision),
         ScoreBoxes(queries, scorer, settings.scorer.crops or not scorer.pools_by_attention(), settings.run.precision),
         settings.decide.model_copy(update=unset),
     )

@@ -20,11 +20,16 @@ _DRAWN_SIDES = (480, 1600)
 
 def load_predictor(run: str | os.PathLike[str], prompts: Sequence[str] = (), **settings: Any) -> Predictor:
     """A function from a PIL image to its record. Takes each section of `predict`'s settings as a dictionary."""
+    from labelmill.models.device import keep_freed_memory
+
     parsed, model = PredictSettings.parse(settings), open_model(os.fspath(run))
     prompts = list(dict.fromkeys([prompts] if isinstance(prompts, str) else prompts))
     if not all(map(str.strip, prompts)):
         raise LabelmillError("A prompt is blank.")
-    return import_module(f"labelmill.tasks.{model.about['kind'].replace('-', '_')}.predictor").load(model, prompts, parsed)
+    keep_freed_memory()
+    return import_module(f"labelmill.tasks.{model.about['kind'].replace('-', '_')}.predictor").load(
+        model, prompts, parsed
+    )
 
 
 def named_images(locations: Iterable[str]) -> Iterator[Example]:

@@ -33,7 +33,9 @@ class Predictor(ABC):
         """Per image, its `labels`, best first, and any `regions` and `captions`."""
 
     def records(self, prepared: Sequence[Any], sizes: Sequence[Size]) -> list[Record]:
-        blanks = ({"width": width, "height": height, "captions": [], "labels": [], "regions": []} for width, height in sizes)
+        blanks = (
+            {"width": width, "height": height, "captions": [], "labels": [], "regions": []} for width, height in sizes
+        )
         return [blank | found for blank, found in zip(blanks, self.process(prepared, sizes))] if prepared else []
 
     def __call__(self, image: Image.Image) -> Record:

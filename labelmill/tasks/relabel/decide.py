@@ -3,24 +3,37 @@
 from functools import partial
 from typing import Any
 
-from labelmill.settings.relabel import DecideSettings
+from labelmill.settings.relabel import DecideSettings, RelabelSettings
 from labelmill.storage import masks
 from labelmill.storage.cache import Row
+from labelmill.storage.plan import read_samples
 from labelmill.storage.samples import UNDER_THRESHOLD, Sample, Verdict
 from labelmill.tasks.classes import Classes
 from labelmill.tasks.deciding import Decider
+from labelmill.tasks.relabel.ambiguity import Ambiguity, count_partners
 from labelmill.tasks.relabel.naming import NameMasks
+from labelmill.tasks.relabel.suspects import SuspectGallery
+from labelmill.tasks.run import Run
 from labelmill.tasks.staging import Results
 
 _DEFAULT_THRESHOLD = {"soft": 0.1, "hard": 0.5}
 
 
-def relabel_decider(settings: DecideSettings, classes: Classes, *stages: Results | None) -> Decider:
-    columns = ["masks", *(name for name, _ in NameMasks.columns)]
-    return Decider(stages, columns, partial(decide, settings, classes), classes.names, classes.indices)
+def relabel_decider(run: Run[RelabelSettings], classes: Classes, *stages: Results | None) -> Decider:
+    settings, columns = run.settings.decide, ["masks", *(name for name, _ in NameMasks.columns)]
+    ids = (sample.id for shard in run.plan.shards for sample in read_samples(run.plan.url(shard)))
+    ambiguity = count_partners(settings.pairs, classes.names, ids) if settings.pairs else None
+    if ambiguity:
+        run.note(
+            f"{settings.pairs} gives {len(ambiguity.partners):,} classes a partner, without the source's own images."
+        )
+    deciding = partial(decide, settings, classes, ambiguity=ambiguity)
+    return Decider(stages, columns, deciding, classes.names, classes.indices, section=SuspectGallery())
 
 
-def decide(settings: DecideSettings, classes: Classes, sample: Sample, row: Row) -> Verdict:
+def decide(
+    settings: DecideSettings, classes: Classes, sample: Sample, row: Row, ambiguity: Ambiguity | None = None
+) -> Verdict:
     threshold = _DEFAULT_THRESHOLD[settings.strategy] if settings.threshold is None else settings.threshold
     verdict = Verdict()
     labels: dict[int, dict[str, Any]] = {}
@@ -50,5 +63,15 @@ def decide(settings: DecideSettings, classes: Classes, sample: Sample, row: Row)
         else:
             verdict.regions.append(region | {"mask": mask, "span": None})
             add_label(index, score, "region")
+    likely = dict(zip(row["likely_classes"], row["likely_scores"]))
+    if ambiguity:
+        scores = {index: label["score"] for index, label in labels.items()}
+        paired = ambiguity.propagated(scores) if settings.pairing == "propagate" else ambiguity.passing(scores, likely)
+        for index, score in paired.items():
+            if score >= threshold:
+                add_label(index, score, "pair")
+    likeliest = row["likely_classes"][0]
+    likelier = None if likeliest == classes.index_of(sample) else classes.names[likeliest]
+    verdict.fields = {"suspicion": round(row["suspicion"], 4), "likelier_label": likelier}
     verdict.labels = sorted(labels.values(), key=lambda label: -label["score"])
     return verdict

@@ -1,6 +1,6 @@
 """The whole-dataset step of relabelling: find the labeler that this run should use, or have one trained."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
 from labelmill.settings.relabel import RelabelSettings
@@ -8,6 +8,7 @@ from labelmill.storage import files
 from labelmill.storage.cache import result_digest
 from labelmill.tasks.relabel.labeler_file import FORMAT, SavedLabeler, describe_features, read_labeler
 from labelmill.tasks.relabel.method import Method
+from labelmill.tasks.relabel.witnesses import ReadMaps
 from labelmill.tasks.run import Run
 from labelmill.tasks.staging import Results, result_urls
 
@@ -37,7 +38,9 @@ def _brought(run: Run[RelabelSettings], labeler: SavedLabeler) -> SavedLabeler:
 
 def _own(run: Run[RelabelSettings], method: Method, stages: tuple[Results | None, ...]) -> SavedLabeler:
     settings, plan = run.settings, run.plan
-    witnesses = [stage and stage.identity() for stage in (method.regions, method.teacher, method.scorer)]
+    # Images that are added bring their label maps, which is no reason to fit again.
+    teacher = replace(method.teacher, listing="") if isinstance(method.teacher, ReadMaps) else method.teacher
+    witnesses = [stage and stage.identity() for stage in (method.regions, teacher, method.scorer)]
     training = [settings.labeler.model_dump(), settings.train.epochs, settings.teacher.keep]
     recipe = files.fingerprint([_VERSION, witnesses, training, asdict(method.classes)])
     before = run.published.index and run.published.index["lineage"]

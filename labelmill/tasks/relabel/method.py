@@ -6,6 +6,7 @@ from labelmill.errors import LabelmillError
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.storage import files
 from labelmill.tasks.classes import Classes, classes_of
+from labelmill.tasks.evaluation.truth import read_truth
 from labelmill.tasks.planning import make_plan, survey
 from labelmill.tasks.relabel.labeler_file import SavedLabeler, find_labeler
 from labelmill.tasks.relabel.regions import CutRecipe, FindRegions, Pass
@@ -45,6 +46,8 @@ def plan_relabelling(run: Run[RelabelSettings]) -> Method:
         classes = labeler.classes if labeler else classes_of(found.labels)
         teacher = None if labeler and labeler.about["teacher"] == "probe" else _teacher(run, classes, bool(labeler))
         method = Method(classes, regions, teacher, _scorer(run, classes), labeler)
+    if settings.decide.pairs:
+        read_truth(settings.decide.pairs, classes.names)  # a wrong file is found now, and not after the stages
     make_plan(run, found)
     return method
 

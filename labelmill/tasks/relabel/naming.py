@@ -12,12 +12,14 @@ from labelmill.tasks.relabel.labeler_file import SavedLabeler
 from labelmill.tasks.stage import Item, Stage
 
 _SAME_OBJECT_IOU = 0.7
+_LIKELY_CLASSES = 10
 
 
 @dataclass
 class NameMasks(Stage):
     name: ClassVar = "names"
     title: ClassVar = "Classify the masks"
+    version: ClassVar = 2
     reads_images: ClassVar = False
     columns: ClassVar = [
         ("mask_classes", pa.list_(pa.int32())),
@@ -25,6 +27,9 @@ class NameMasks(Stage):
         ("mask_repeats", pa.list_(pa.bool_())),  # a better mask of the same class covers the same object
         ("predicted_class", pa.int32()),
         ("predicted_score", pa.float32()),
+        ("suspicion", pa.float32()),  # that the original label is wrong
+        ("likely_classes", pa.list_(pa.int32())),  # the best few, whether or not they name a mask
+        ("likely_scores", pa.list_(pa.float32())),
     ]
 
     labeler: SavedLabeler
@@ -42,6 +47,7 @@ class NameMasks(Stage):
         return [self._name(item) for item in batch]
 
     def _name(self, item: Item) -> Row:
+        from labelmill.models.evidence import suspicion
         from labelmill.models.pooling import overlaps
 
         row, count, fold = item.row, len(self._classes.names), rows.fold_of(item.sample.id)
@@ -51,11 +57,13 @@ class NameMasks(Stage):
         )
         top_scores, top_classes = (values.tolist() for values in judged.exp().max(1))
         names, scores = top_classes[1:], top_scores[1:]
+        original, presence = self._classes.index_of(item.sample), judged.exp().amax(0)
         if self.calibrate and names:
             scored = bool(row.get("scorer") and self.labeler.about["scorer"])
             scorer = rows.unshortlist(row["scorer"], count).chunk(2) if scored else None
             evidence = self._labeler.evidence(judged, features, fold, scorer)
-            names, scores = self._labeler.name(evidence, self._classes.index_of(item.sample), scored)
+            names, scores, presence = self._labeler.name(evidence, original, scored)
+        likely = presence.topk(min(_LIKELY_CLASSES, count))
         same_object = (overlaps(rows.coverages(row)) > _SAME_OBJECT_IOU).tolist()
         ranks = [(score, -mask) for mask, score in enumerate(scores)]
         repeats = [
@@ -68,4 +76,7 @@ class NameMasks(Stage):
             "mask_repeats": repeats,
             "predicted_class": top_classes[0],
             "predicted_score": top_scores[0],
+            "suspicion": suspicion(presence, original),
+            "likely_classes": likely.indices.tolist(),
+            "likely_scores": likely.values.tolist(),
         }

@@ -1,5 +1,6 @@
 """The stages that ask other models about each mask: a teacher, and the image-text scorer."""
 
+import posixpath
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -51,6 +52,21 @@ class AskClassifier(_Teacher):
         return list(map(self._row, batch, self._model([item.prepared for item in batch])))
 
 
+def map_url(folder: str, sample_id: str) -> str:
+    """An id's `..` leads nowhere outside the folder."""
+    path = "/".join("__" if part == ".." else part for part in sample_id.split("/") if part)
+    return f"{folder}/{posixpath.splitext(path)[0]}.pt"
+
+
+def label_map(folder: str, sample_id: str, classes: int) -> Any:
+    from labelmill.models.teacher import read_relabel_map
+
+    try:
+        return read_relabel_map(files.read(map_url(folder, sample_id)), classes)
+    except FileNotFoundError:
+        raise BadSample("it has no label map") from None
+
+
 @dataclass
 class ReadMaps(_Teacher):
     reads_images: ClassVar = False
@@ -59,13 +75,7 @@ class ReadMaps(_Teacher):
     listing: str  # a fingerprint of the folder's files
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
-        from labelmill.models.teacher import read_relabel_map
-
-        try:
-            data = files.read(f"{self.folder}/{sample.id.rpartition('.')[0]}.pt")
-        except FileNotFoundError:
-            raise BadSample("it has no label map in teacher.maps") from None
-        return read_relabel_map(data, len(self.classes.names))
+        return label_map(self.folder, sample.id, len(self.classes.names))
 
     def process(self, batch: list[Item]) -> list[Row]:
         return [self._row(item, item.prepared) for item in batch]

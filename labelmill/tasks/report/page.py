@@ -36,6 +36,7 @@ def render_report(run: Run, summary: Summary, tally: Tally, rejected: pa.Table) 
         run.lineage(),
         summary=summary,
         tally=tally,
+        section=tally.section and tally.section.values(),
         likely=tally.likely,
         reasons=reasons.sort_by([("id_count", "descending")]).to_pylist()[:_REASONS],
         other_reasons=max(0, len(reasons) - _REASONS),

@@ -58,7 +58,8 @@ def colour_labels(record: Record, likely: float = 0, focus: str | None = None) -
     return chips
 
 
-def draw_record(image: Image.Image, record: Record, chips: list[Chip], side: int = _SIDE, instances: bool = False
+def draw_record(
+    image: Image.Image, record: Record, chips: list[Chip], side: int = _SIDE, instances: bool = False
 ) -> Image.Image:
     """Draws the regions of the coloured labels: every box, but each name's best mask alone, unless of `instances`."""
     colours = {chip.name: chip.colour for chip in chips if chip.colour}

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from labelmill.tasks.deciding import Labelled
+from labelmill.tasks.deciding import Decider, Labelled
 
 _EXAMPLES = 12
 _MAX_COUNTED = 500_000
@@ -34,8 +34,8 @@ class Best:
 
 
 class Tally:
-    def __init__(self, likely: float, show_drops: bool) -> None:
-        self.likely, self._show_drops = likely, show_drops
+    def __init__(self, decider: Decider) -> None:
+        self.likely, self._show_drops, self.section = decider.likely, decider.boxes, decider.section
         self.drops: dict[str, Best] = defaultdict(Best)  # examples of what each filter dropped, by its reason
         self.per_image: Counter[int] = Counter()
         self.tenths: Counter[int] = Counter()  # of the added labels' scores
@@ -50,6 +50,8 @@ class Tally:
         for one in kept:
             self._add_record(one)
             self._add_drops(one, None)
+        if self.section:
+            self.section.add(kept)
         for one, reason in declined:
             self._add_drops(one, reason)
         for counter in (self.pairs, self.added):

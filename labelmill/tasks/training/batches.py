@@ -38,7 +38,11 @@ class Batches(Dataset):
             raise LabelmillError(f'Hardly any training image can be used. One reason: "{cause}".')
 
         try:
-            samples = list(files.ahead(sample, range(batch * size, (batch + 1) * size)[self._rank :: self._workers], self._requests))
+            samples = list(
+                files.ahead(
+                    sample, range(batch * size, (batch + 1) * size)[self._rank :: self._workers], self._requests
+                )
+            )
         except LabelmillError as error:
             return error  # a reader process would bury its message in a traceback
         return self._course.collate(samples), dict(self._course.examples.failures)

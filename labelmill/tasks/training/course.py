@@ -61,6 +61,10 @@ class Course(ABC, Generic[S]):
     def collate(self, samples: Sequence[Any]) -> Any:
         """The batch that the objective takes."""
 
+    def on_device(self, batch: Any) -> Any:
+        """Any work on a batch that needs the GPU, which a reader cannot use."""
+        return batch
+
     @abstractmethod
     def export(self, objective: Any) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The model's file: its tensors, and what it adds to the job's description."""

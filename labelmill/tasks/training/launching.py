@@ -107,7 +107,9 @@ def _work(job: Job, layout: Layout) -> None:
     from labelmill.tasks.training.loop import train
 
     if files.describe(f"{job.folder}/training.parquet") is None:
-        raise LabelmillError(f"A worker cannot see {job.folder}. On a cluster, the output must be a URL or a shared disk.")
+        raise LabelmillError(
+            f"A worker cannot see {job.folder}. On a cluster, the output must be a URL or a shared disk."
+        )
     torch.set_num_threads(threads)
     cv2.setNumThreads(0)
     device = get_device()

@@ -51,7 +51,7 @@ def train(job: Job, device: torch.device, readers: int = 0) -> None:
     losses, failures = [], {}
     for batch, unreadable in Batches(course).starting_at(learner.steps_done, readers):
         torch.manual_seed(hash((settings.run.seed, learner.steps_done, rank)) % 2**63)  # for dropout
-        losses.append(learner.step(batch))
+        losses.append(learner.step(course.on_device(batch)))
         failures |= unreadable
         if learner.steps_done in validated_at:
             validate()

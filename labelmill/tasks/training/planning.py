@@ -82,7 +82,9 @@ def gather(run: FlowRun[S], exact: bool | None = None) -> Data:
         training, validation = (_some(table, settings.limit, settings.run.seed) for table in (training, validation))
         run.note(f"This is a trial on {settings.limit:,} random images of {whole_count:,}.")
     if shared := pc.sum(pc.is_in(_identities(validation), _identities(training))).as_py():
-        run.note(f"{shared:,} of the {len(validation):,} validation images are trained on too, which flatters the scores.")
+        run.note(
+            f"{shared:,} of the {len(validation):,} validation images are trained on too, which flatters the scores."
+        )
     preset = settle_preset(run, before)
     files.log.info("Preset: %s. Images: %s to train on, %s to validate on.", preset, len(training), len(validation))
     rejects = [reject for one in (*listed, apart) for reject in one.rejects]

@@ -36,7 +36,13 @@ class TrainingSummary(Outcome):
     def lines(self) -> list[str]:
         trained = f"Trained on {self.images:,} images; {self.rejected:,} rejected. Took {duration(self.seconds)}."
         projected = [f"Projected for all images: {duration(self.projected_seconds)}."] if self.projected_seconds else []
-        return [trained, f"Validation: {headline(self.metrics, 6)}", *projected, f"Run: {self.output}", f"Report: {self.report}"]
+        return [
+            trained,
+            f"Validation: {headline(self.metrics, 6)}",
+            *projected,
+            f"Run: {self.output}",
+            f"Report: {self.report}",
+        ]
 
 
 class Chart(NamedTuple):
@@ -52,7 +58,9 @@ def publish_model(run: FlowRun, job: Job, data: Data) -> TrainingSummary:
     check_readable(run, outcome["failures"].values(), job.count + len(data.validation))
     rejects = sorted({*data.rejects, *outcome["failures"].items()})
     if rejects:
-        run.note(f'{len(rejects):,} images could not be used, such as {rejects[0][0]}: "{rejects[0][1]}". See rejected.parquet.')
+        run.note(
+            f'{len(rejects):,} images could not be used, such as {rejects[0][0]}: "{rejects[0][1]}". See rejected.parquet.'
+        )
     first, metrics = outcome["validation"][0], _figures(outcome["validation"][-1])
     before = _figures(first) if first["step"] == 0 else None
     cards = list(filter(None, (_card(*pair) for pair in outcome["shown"])))
@@ -70,8 +78,12 @@ def publish_model(run: FlowRun, job: Job, data: Data) -> TrainingSummary:
         projected_seconds=outcome["seconds"] * data.whole_count / job.count if run.plan.trial else None,
     )
     curves = {kind: outcome[kind] for kind in ("training", "validation")}
-    charts = [_chart(f"Training {name}", curves["training"], name, job.steps) for name in _figures(curves["training"][0])]
-    charts += [_chart(f"Validation {name}", curves["validation"], name, job.steps) for name in list(metrics)[:_CHARTED_FIGURES]]
+    charts = [
+        _chart(f"Training {name}", curves["training"], name, job.steps) for name in _figures(curves["training"][0])
+    ]
+    charts += [
+        _chart(f"Validation {name}", curves["validation"], name, job.steps) for name in list(metrics)[:_CHARTED_FIGURES]
+    ]
     lineage = job.about["lineage"]
     page = render("training.html", lineage, summary=summary, job=job, before=before, charts=charts, cards=cards)
     written = {"metrics": metrics, "before": before, **curves, "lineage": lineage}

@@ -7,12 +7,14 @@ import pyarrow as pa
 
 from labelmill.storage import files
 from labelmill.storage.coco import read_json
-from labelmill.storage.examples import EXAMPLE_SCHEMA, Labelled, Part, from_coco, from_dataset, place_of
+from labelmill.storage.examples import EXAMPLE_SCHEMA, Example, Labelled, Part, from_coco, from_dataset, place_of
 from labelmill.storage.index import is_dataset
-from labelmill.storage.samples import from_table
+from labelmill.storage.label_lists import from_paper_tsv, from_voc, is_paper_tsv, is_voc_list
+from labelmill.storage.samples import UNLABELLED, Sample, from_table
 from labelmill.storage.sources import check_source, list_source
+from labelmill.storage.sources.class_names import read_lines
 from labelmill.storage.sources.options import ReadOptions
-from labelmill.tasks.classes import classes_of
+from labelmill.tasks.classes import classes_of, imagenet_names
 
 
 class Listed(NamedTuple):
@@ -45,6 +47,12 @@ def _open(source: str, options: ReadOptions) -> Labelled:
     if source.lower().endswith(".json"):
         root = files.absolute(options.images) if options.images else f"{files.parent(source)}/images"
         return from_coco(source, read_json(source), root)
+    if is_voc_list(source):
+        return from_voc(source, options)
+    if is_paper_tsv(source, options.encoding):
+        beside = f"{files.parent(source)}/classes.txt"
+        names = options.class_names or (beside if files.describe(beside) else None)
+        return from_paper_tsv(source, read_lines(names, options.encoding) if names else imagenet_names(), options)
     return _singly_labelled(source, options)
 
 
@@ -54,14 +62,12 @@ def _singly_labelled(source: str, options: ReadOptions) -> Labelled:
     classes = classes_of(labels)
     names = dict(zip(classes.labels, classes.names))
     samples = (sample for batch in listing.to_batches(10_000) for sample in from_table(batch))
-    examples = (
-        place_of(sample)
-        | {"captions": sample.captions or [], "regions": []}
-        | (
-            {"labels": [{"name": names[sample.label], "score": 1.0, "source": "original"}]}
-            if sample.label
-            else {"problem": sample.problem or "no label: it is in no class folder, or its label is blank"}
-        )
-        for sample in samples
-    )
+
+    def example(sample: Sample) -> Example:
+        if not sample.label and options.needs == "label":
+            sample = sample._replace(problem=sample.problem or UNLABELLED)
+        own = [{"name": names[sample.label], "score": 1.0, "source": "original"}] if sample.label else []
+        return place_of(sample) | {"captions": sample.captions or [], "regions": [], "labels": own}
+
+    examples = map(example, samples)
     return Labelled(Part(source, classes.names if labels else []), examples)

@@ -45,7 +45,9 @@ class DetectorCourse(Course[YoloWorldSettings]):
         self._side = self.settings.model.resolution
         self._start = load_tensors(init) if init else {}
         self._number_names()
-        factors = {"texts": self.settings.text.rate} | ({"model.backbone": _PRETRAINED_RATE} if job.given["backbone"] else {})
+        factors = {"texts": self.settings.text.rate} | (
+            {"model.backbone": _PRETRAINED_RATE} if job.given["backbone"] else {}
+        )
         self.objective = Detection(self._network(), self._texts(), factors)
         if train.only == "masks":
             for name, parameter in self.objective.named_parameters():
@@ -63,7 +65,9 @@ class DetectorCourse(Course[YoloWorldSettings]):
     def _number_names(self) -> None:
         """Names are numbered for the vocabulary, and each then stands for one of its texts. Name 0 is the blank."""
         job, counts = self.job, self.job.given["counts"]
-        self._names = {name: number for number, name in enumerate(dict.fromkeys([BLANK, *(n for c in counts for n in c)]))}
+        self._names = {
+            name: number for number, name in enumerate(dict.fromkeys([BLANK, *(n for c in counts for n in c)]))
+        }
         synonyms = {name: words for part in (job.validation_part, *job.parts) for name, words in part.synonyms.items()}
         words = {name: synonyms.get(name, [name]) for name in (*self._names, *job.given["scored"])}
         self._all_texts = {text: n for n, text in enumerate(dict.fromkeys(t for some in words.values() for t in some))}
@@ -88,7 +92,9 @@ class DetectorCourse(Course[YoloWorldSettings]):
     def _texts(self) -> nn.Module:
         learns, texts = self.settings.text.rate > 0, list(self._all_texts)
         dtype = torch.float32 if learns else inference_dtype(self.device, self.settings.run.precision)
-        encoder = TextEncoder(Weights(**self.job.about["text_encoder"]), under("tower", self._start), self.device, dtype)
+        encoder = TextEncoder(
+            Weights(**self.job.about["text_encoder"]), under("tower", self._start), self.device, dtype
+        )
         vectors = encoder(texts, remember=True)
         trained = vectors[sorted({text for some in self._choices for text in some})]
         self._centre = self._start.get("centre", trained.mean(0) * self.settings.text.centre)
@@ -152,7 +158,10 @@ class DetectorCourse(Course[YoloWorldSettings]):
 
     def predictor(self, objective: Detection) -> BoxPredictor:
         names = self.job.given["scored"]
-        sections = {"decide": detection_settings(self.job.validation_part), "run": {"precision": self.settings.run.precision}}
+        sections = {
+            "decide": detection_settings(self.job.validation_part),
+            "run": {"precision": self.settings.run.precision},
+        }
         folded = Folded(objective.model, self._vocabulary(objective, names), len(names))
         return BoxPredictor(folded, names, self._side, PredictSettings.parse(sections))
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelmill.errors import LabelmillError
-from labelmill.models.weights import Weights
+from labelmill.models.weights import Weights, named_weights
 from labelmill.settings.yolo_world import YoloWorldSettings
 from labelmill.storage.examples import Part
 from labelmill.storage.saved import open_model
@@ -76,17 +76,14 @@ def has_masks(table: pa.Table) -> bool:
 
 
 def _continued(run: FlowRun[YoloWorldSettings], before: dict[str, Any]) -> tuple[dict[str, Any], None]:
-    named, model = before["text_encoder"], run.settings.model
-    text = Weights(**named) if named["revision"] else run.weights(named["name"])
+    text, model = named_weights(before["text_encoder"]), run.settings.model
     run.models[text.name] = text
     run.fitted["init"] = {"id": before["id"], "source": model.init}
     return {"architecture": dict(before["architecture"]), "text_encoder": asdict(text), "init": before["id"]}, None
 
 
 def _fresh(run: FlowRun[YoloWorldSettings]) -> tuple[dict[str, Any], Weights | None]:
-    model, text = run.settings.model, run.weights(run.settings.text.model)
-    if "model_cfg" not in text.config():
-        raise LabelmillError(f"The text encoder {text.name} is not in open_clip's format.")
+    model, text = run.settings.model, run.weights(run.settings.text.model).as_scorer()
     backbone = run.weights(model.backbone) if model.backbone else None
     architecture = {
         "size": model.size,

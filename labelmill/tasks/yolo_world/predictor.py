@@ -44,13 +44,17 @@ class BoxPredictor(Predictor):
 
     def _record(self, found: Detections, size: Size) -> Record:
         boxes = (found.boxes.double() * torch.tensor(size * 2)).round(decimals=2).tolist()
-        encoded = [None] * len(boxes) if found.masks is None else [masks.encode(one, size) for one in found.masks.numpy()]
+        encoded = (
+            [None] * len(boxes) if found.masks is None else [masks.encode(one, size) for one in found.masks.numpy()]
+        )
         labels: dict[int, dict[str, Any]] = {}
         regions = []
         for box, score, index, mask in zip(boxes, found.scores.tolist(), found.texts.tolist(), encoded):
             label = self.label(index, score)
             labels.setdefault(index, label)
-            regions.append({"name": label["name"], "index": index, "score": label["score"], "box": box, "mask": mask, "span": None})
+            regions.append(
+                {"name": label["name"], "index": index, "score": label["score"], "box": box, "mask": mask, "span": None}
+            )
         return {"labels": list(labels.values()), "regions": regions}
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from labelmill.models.saving import load_exactly, under
 from labelmill.models.texts import TextMemo
-from labelmill.models.weights import Weights, fetch_weights
+from labelmill.models.weights import named_weights
 from labelmill.models.yolo_world.network import Architecture, YoloWorld
 from labelmill.models.yolo_world.texts import BLANK, TextEncoder, centred
 from labelmill.storage.saved import SavedModel
@@ -30,9 +30,9 @@ class SavedDetector:
 
     @cached_property
     def _encoder(self) -> TextEncoder:
-        named = self.about["text_encoder"]
-        weights = Weights(**named) if named["revision"] else fetch_weights(named["name"])
-        return TextEncoder(weights, under("tower", self.tensors), self._device, torch.float32)
+        return TextEncoder(
+            named_weights(self.about["text_encoder"]), under("tower", self.tensors), self._device, torch.float32
+        )
 
     def vocabulary(self, prompts: Sequence[str]) -> Tensor:
         """The prompts' unit vectors, and then the blank's if the model expects it."""

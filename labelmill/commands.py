@@ -1,0 +1,181 @@
+"""What each command does. Each imports what it needs, so that help and mistakes answer at once."""
+
+import argparse
+import json
+import os
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from labelmill.errors import LabelmillError
+from labelmill.settings import FLOWS
+from labelmill.settings.predict import PredictSettings
+from labelmill.settings.tools import TuneSettings
+
+
+def _sections(assignments: list[str]) -> dict[str, Any]:
+    """Values stay text for the settings to convert, except `none` and JSON lists or objects."""
+    sections: dict[str, Any] = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        section, dot, key = name.strip().partition(".")
+        if not (equals and dot):
+            raise LabelmillError(f"--set takes section.key=value, such as decide.threshold=0.5, not {name!r}.")
+        try:
+            value = (
+                json.loads(text) if text.startswith(("[", "{")) else None if text.lower() in ("none", "null") else text
+            )
+        except ValueError as error:
+            raise LabelmillError(f"Bad setting {name}: not JSON ({error}).") from None
+        sections.setdefault(section, {})[key] = value
+    return sections
+
+
+def run_flow_command(arguments: argparse.Namespace) -> None:
+    values = {
+        name: value
+        for name in ("source", "output", "preset", "limit")
+        if (value := getattr(arguments, name)) is not None
+    }
+    sections = _sections(arguments.set)
+    for name in sections.keys() & {"source", "output", "preset", "limit"}:
+        raise LabelmillError(f"There is no setting {name}.{next(iter(sections[name]))}. `--help` lists them.")
+
+    from labelmill.flows.launch import launch
+
+    print(*launch(FLOWS[arguments.flow], values | sections).lines(), sep="\n")
+
+
+def demo_command(arguments: argparse.Namespace) -> None:
+    from labelmill.flows.demo import run_demo
+
+    print(*run_demo().lines(), sep="\n")
+
+
+def predict_command(arguments: argparse.Namespace) -> None:
+    PredictSettings.parse(sections := _sections(arguments.set))
+
+    from labelmill.storage import files
+    from labelmill.tasks.prediction.predicting import draw_prediction, load_predictor, named_images, predict_each
+
+    images, failures = list(named_images(arguments.images)), []
+    for image, record in predict_each(load_predictor(arguments.run, arguments.prompt, **sections), images):
+        if "error" in record:
+            failures.append(f"{record['id']}: {record['error']}")
+        elif arguments.draw:
+            record["picture"] = draw_prediction(image, record, files.absolute(arguments.draw))
+        print(json.dumps(record), flush=True)
+    if failures:
+        raise LabelmillError(
+            f"{len(failures):,} of {len(images):,} images could not be read. The first is {failures[0]}."
+        )
+
+
+def import_weights_command(arguments: argparse.Namespace) -> None:
+    from labelmill.tasks.prediction.exchange import import_weights
+
+    kind = import_weights(arguments.weights, arguments.output, arguments.tags, arguments.thresholds)
+    print(f"Imported a {kind} model to {arguments.output}")
+
+
+def evaluate_command(arguments: argparse.Namespace) -> None:
+    from labelmill.storage.dataset import open_dataset
+    from labelmill.storage.saved import find_model
+    from labelmill.tasks.evaluation.datasets import evaluate_dataset
+    from labelmill.tasks.evaluation.labels import figure_lines
+
+    truth, threshold, sections = arguments.truth, arguments.threshold, _sections(arguments.set)
+    if model := find_model(arguments.dataset):
+        from labelmill.tasks.evaluation.runs import evaluate_run
+
+        if threshold is not None:
+            sections.setdefault("decide", {})["threshold"] = threshold
+        lines = figure_lines(figures := evaluate_run(model, truth, arguments.ignore, sections))
+    else:
+        _only_for_a_run(arguments)
+        figures, lines = evaluate_dataset(
+            open_dataset(arguments.dataset), truth, threshold, arguments.ignore, arguments.aliases
+        )
+    print(json.dumps(figures, indent=2) if arguments.json else "\n".join(lines))
+
+
+def _only_for_a_run(arguments: argparse.Namespace) -> None:
+    if arguments.set or getattr(arguments, "prompt", None):
+        raise LabelmillError(f"--set and --prompt are for a trained model, and {arguments.dataset} is none.")
+
+
+def export_command(arguments: argparse.Namespace) -> None:
+    from labelmill.storage import files
+    from labelmill.storage.dataset import open_dataset
+    from labelmill.storage.exports import export
+
+    output = files.absolute(arguments.output)
+    if arguments.format == "onnx":
+        from labelmill.tasks.prediction.exchange import export_onnx
+
+        side = PredictSettings.parse(_sections(arguments.set)).run.resolution
+        print(f"Exported to {export_onnx(arguments.dataset, output, arguments.prompt, side)}")
+        return
+    _only_for_a_run(arguments)
+    dataset = open_dataset(arguments.dataset)
+    if arguments.format == "label-maps":
+        from labelmill.tasks.labeler.maps import export_label_maps
+
+        export_label_maps(dataset, output)
+        print(f"Exported {len(dataset):,} label maps to {output}")
+    else:
+        print(f"Exported {export(dataset, arguments.format, output)} to {output}")
+
+
+def draw_boxes_command(arguments: argparse.Namespace) -> None:
+    from labelmill.flows.annotate import annotate
+    from labelmill.storage.dataset import open_dataset
+
+    with suppress(KeyboardInterrupt):
+        annotate(open_dataset(arguments.dataset), arguments.images, arguments.output, arguments.port)
+
+
+def filter_masks_command(arguments: argparse.Namespace) -> None:
+    from labelmill.storage.dataset import open_dataset
+    from labelmill.tasks.labeler.filtering import filter_masks
+
+    dataset = open_dataset(arguments.dataset)
+    kept, total = filter_masks(dataset, arguments.masks, arguments.images, arguments.output, arguments.threshold)
+    print(f"Kept {kept:,} of {total:,} masks in {arguments.output}")
+
+
+def tune_maskcut_command(arguments: argparse.Namespace) -> None:
+    settings = TuneSettings.parse(_sections(arguments.set))
+
+    from labelmill.tasks.labeler.tuning import tune_maskcut
+
+    print(*tune_maskcut(arguments.truth, arguments.images, settings), sep="\n")
+
+
+def verify_command(arguments: argparse.Namespace) -> None:
+    from labelmill.storage.dataset import open_dataset
+    from labelmill.storage.verify import verify
+
+    dataset = open_dataset(arguments.dataset)
+    if faults := verify(dataset):
+        listed = "".join(f"\n  {fault}" for fault in faults)
+        raise LabelmillError(f"{dataset.folder} is damaged. Run its flow again to repair it.{listed}")
+    tars, rejected = len(dataset.index["shardlist"]), dataset.index["rejected"]["nsamples"]
+    print(f"{dataset.folder} is whole. Samples: {len(dataset):,}. Tars: {tars:,}. Rejects: {rejected:,}.")
+
+
+def serve_command(arguments: argparse.Namespace) -> None:
+    from labelmill.flows.serve import serve
+
+    serve(arguments.host, arguments.port)
+
+
+def fetch_command(arguments: argparse.Namespace) -> None:
+    from labelmill.models.weights import fetch_weights
+
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    entry = FLOWS[arguments.name]
+    settings = entry.settings.parse({"source": ".", "output": ".", **_sections(arguments.set)})
+    for model in import_module(entry.module).models(settings.with_preset(arguments.preset or "cpu")):
+        weights = fetch_weights(model)
+        print(weights.name, weights.revision, weights.folder())

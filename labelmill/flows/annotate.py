@@ -1,0 +1,113 @@
+"""`labelmill annotate`: a local page on which a user drags a box, and the labeler ranks its classes."""
+
+import secrets
+import socket
+import threading
+from functools import lru_cache
+from importlib.resources import files as package_files
+from typing import Annotated, Any
+
+import uvicorn
+from fastapi import FastAPI, HTTPException, Path, Response
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from labelmill.errors import BadSample, LabelmillError
+from labelmill.flows.server import same_origin_only
+from labelmill.storage import files, images
+from labelmill.storage.dataset import Dataset
+from labelmill.storage.examples import from_dataset, load_image
+from labelmill.tasks.labeler.annotations import Annotations
+from labelmill.tasks.labeler.classifying import RegionClassifier
+from labelmill.tasks.prediction.predicting import named_images
+
+_RANKED, _SHOWN_SIDE = 8, 1600
+Corners = Annotated[list[Annotated[float, Field(ge=0, allow_inf_nan=False)]], Field(min_length=4, max_length=4)]
+
+
+class Drawn(BaseModel):
+    box: Corners
+
+
+class Named(Drawn):
+    name: Annotated[str, Field(min_length=1)]
+
+
+def annotate(dataset: Dataset, folder: str | None, output: str, port: int) -> None:
+    """The address holds a secret, so that other users of this machine cannot see the images or write the file."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise LabelmillError(f"Cannot listen on 127.0.0.1:{port}: {error.strerror}. Choose another --port.") from None
+    outer, secret = FastAPI(openapi_url=None), secrets.token_urlsafe(16)
+    outer.mount(f"/{secret}", _application(dataset, folder, files.absolute(output)))
+    print(f"Open http://127.0.0.1:{listener.getsockname()[1]}/{secret}/\nEach change is saved to {output}.", flush=True)
+    config = uvicorn.Config(
+        same_origin_only(outer, loopback=True), log_level="warning", lifespan="off", interface="asgi3"
+    )
+    uvicorn.Server(config).run([listener])
+
+
+def _application(dataset: Dataset, folder: str | None, output: str) -> FastAPI:
+    if folder:
+        examples = [one | {"id": one["id"].removeprefix(f"{folder.rstrip('/')}/")} for one in named_images([folder])]
+    else:
+        kept = ("id", "url", "offset", "size", "width", "height")
+        examples = [{key: one[key] for key in kept} | {"regions": []} for one in from_dataset(dataset.folder).examples]
+    classifier, busy = RegionClassifier(dataset), threading.Lock()
+    saved, app = Annotations(output, classifier.names), FastAPI(openapi_url=None)
+    number_in_path = Path(ge=0, lt=len(examples))
+
+    def picture(number: int) -> Image.Image:
+        try:
+            return load_image(examples[number])
+        except BadSample as failure:
+            raise HTTPException(422, f"{examples[number]['id']}: {failure}") from None
+
+    @lru_cache(32)
+    def opened(number: int) -> tuple[tuple[int, int], Any]:
+        image = picture(number)
+        return image.size, classifier.cells([classifier.prepare(image)])[0]
+
+    @app.get("/")
+    def page() -> Response:
+        policy = "default-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; frame-ancestors 'none'"
+        html = package_files(__package__).joinpath("annotate.html").read_bytes()
+        return Response(html, media_type="text/html", headers={"Content-Security-Policy": policy})
+
+    @app.get("/about")
+    def about() -> dict[str, Any]:
+        return {"count": len(examples), "classes": classifier.names}
+
+    @app.get("/images/{number}/picture")
+    def shown(number: int = number_in_path) -> Response:
+        image = picture(number)
+        image.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+        return Response(images.encode_jpeg(image, quality=92), media_type="image/jpeg")
+
+    @app.get("/images/{number}")
+    def open_image(number: int = number_in_path) -> dict[str, Any]:
+        with busy:
+            return {"id": examples[number]["id"], "size": opened(number)[0], "boxes": saved.of(examples[number]["id"])}
+
+    @app.post("/images/{number}/rank")
+    def rank(drawn: Drawn, number: int = number_in_path) -> list[dict[str, Any]]:
+        with busy:
+            size, cells = opened(number)
+        shares = [min(1, value / side) for value, side in zip(drawn.box, size * 2)]
+        best = (
+            classifier.judge_box(cells, shares, examples[number]["id"]).exp().topk(min(_RANKED, len(classifier.names)))
+        )
+        return [
+            {"name": classifier.names[index], "score": score} for score, index in zip(*(one.tolist() for one in best))
+        ]
+
+    @app.put("/images/{number}/boxes")
+    def save(boxes: list[Named], number: int = number_in_path) -> None:
+        with busy:
+            try:
+                saved.save(examples[number]["id"], opened(number)[0], [one.model_dump() for one in boxes])
+            except LabelmillError as error:
+                raise HTTPException(507, str(error)) from None
+
+    return app

@@ -1,0 +1,104 @@
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from labelmill.settings.base import Count, LabellingSettings, Location, Section, Share, by_preset
+from labelmill.settings.tags import (
+    OPENAI_CLIP_16,
+    CleanSettings,
+    TagDecideSettings,
+    TagSettings,
+    Templates,
+    VocabularySettings,
+)
+from labelmill.settings.training import DataSettings, Rate, TrainingSettings, TrainSettings
+
+Side = Annotated[int, Field(ge=64, multiple_of=32)]
+
+
+class TaggerSettings(Section):
+    encoder: Location | None = by_preset(None)
+    """A timm image encoder. With `none`, the scorer's is used frozen, and its view of each image is cached."""
+    scorer: Location = by_preset("timm/ViT-B-16-SigLIP")
+    """The image-text model, in open_clip's format, that makes the label queries and is distilled from."""
+    resolution: Side = 224
+    """The side of the square that a timm encoder sees."""
+    width: Annotated[int, Field(ge=64, multiple_of=64)] = by_preset(128)
+    """The width of the decoder and of the caption branch."""
+    caption_layers: Annotated[int, Field(ge=0)] = by_preset(0)
+    """The depth of each half of the caption branch: 0 for none, or 2 and more."""
+    tokenizer: Location = "google-bert/bert-base-uncased"
+    """The caption branch's word pieces."""
+    templates: Templates = by_preset(1)
+    """How many sentences each tag's name is put in, to make its query."""
+    init: Location | None = None
+    """Fine-tune this run, or these imported weights, at `model.resolution`. Their other settings are kept."""
+
+
+class TaggerTrainSettings(TrainSettings):
+    epochs: Count = by_preset(8)
+    """Passes over the training images."""
+
+
+class TaggerDataSettings(DataSettings):
+    holdout: Annotated[Share, Field(lt=1)] = 0.1
+    """The share that is held out, up to 5,000 images, to validate on and to set each tag's threshold."""
+
+
+def _full_size(encoder: str, batch_size: int) -> dict[str, dict[str, Any]]:
+    model = {"encoder": encoder, "scorer": OPENAI_CLIP_16, "width": 768, "caption_layers": 12, "templates": 57}
+    return {"model": model, "train": {"epochs": 5, "batch_size": batch_size}}
+
+
+class RamSettings(TrainingSettings):
+    """Train the open-set tagger RAM on tags and captions."""
+
+    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+        "gpu": _full_size("timm/swin_base_patch4_window7_224.ms_in22k", 32),
+        "paper": _full_size("timm/swin_large_patch4_window7_224.ms_in22k", 416),
+    }
+
+    data: TaggerDataSettings = TaggerDataSettings()
+    """What is trained and validated on, besides `source`."""
+    train: TaggerTrainSettings = TaggerTrainSettings()
+    """The optimisation."""
+    model: TaggerSettings = TaggerSettings()
+    """The tagger."""
+
+
+class FineTuneSettings(Section):
+    source: Location | None = None
+    """A smaller, better set to end on. By default the cleaned one; a frozen encoder then skips this step."""
+    resolution: Side = 384
+    """The side of the square that a timm encoder sees in this step."""
+    epochs: Count = 2
+    """Passes over its images."""
+    batch_size: Count = by_preset(16)
+    """Images per step, over all workers."""
+    rate: Rate | None = None
+    """The peak learning rate. By default a twentieth of the first training's."""
+
+
+class BootstrapSettings(LabellingSettings):
+    """From captions to a tagger: parse, train a baseline, generate, clean, retrain, fine-tune."""
+
+    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+        "gpu": RamSettings.presets["gpu"] | {"clean": TagSettings.presets["gpu"]["clean"]},
+        "paper": RamSettings.presets["paper"]
+        | {"clean": TagSettings.presets["paper"]["clean"], "finetune": {"batch_size": 208}},
+    }
+
+    decide: TagDecideSettings = TagDecideSettings()
+    """Which tags are kept, as in tag-images."""
+    vocabulary: VocabularySettings = VocabularySettings()
+    """The tags that there are, as in tag-images."""
+    clean: CleanSettings = CleanSettings()
+    """How wrong tags are removed, as in tag-images."""
+    data: TaggerDataSettings = TaggerDataSettings()
+    """What is trained and validated on, as in train-ram."""
+    train: TaggerTrainSettings = TaggerTrainSettings()
+    """The optimisation of the baseline and of the retrained model."""
+    model: TaggerSettings = TaggerSettings()
+    """The tagger, as in train-ram."""
+    finetune: FineTuneSettings = FineTuneSettings()
+    """The last step."""

@@ -1,0 +1,84 @@
+"""Multi-label sets in their own formats: the relabelling paper's TSV, and Pascal VOC."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from xml.etree import ElementTree
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.storage.boxes import area
+from labelmill.storage.examples import Example, Labelled, Part, place_of
+from labelmill.storage.sources.class_names import read_lines
+from labelmill.storage.sources.options import ReadOptions
+from labelmill.storage.sources.tables import file_locator
+
+_PAPER_ROW = re.compile(r'\s*[^\t\n]+\t *-?\d+ *\t[\d," ]*\t[\d.,"e -]*\s*$', re.MULTILINE)
+
+
+def is_paper_tsv(url: str, encoding: str) -> bool:
+    """It has no header, so its first row tells it from a table."""
+    return url.lower().endswith(".tsv") and bool(_PAPER_ROW.match(files.read(url, 0, 4096).decode(encoding, "replace")))
+
+
+def from_paper_tsv(url: str, classes: list[str], options: ReadOptions) -> Labelled:
+    """Each row: a path, the original class, the classes, and their scores."""
+    root = files.absolute(options.images) if options.images else files.parent(url)
+    locate = file_locator(root if options.images or not files.describe(f"{root}/images") else f"{root}/images")
+
+    def example(cells: list[str]) -> Example:
+        path, original, indices, scores = (cell.strip() for cell in cells[:4])
+        numbers, values = (list(filter(None, cell.split(","))) for cell in (indices, scores))
+        scored = {int(original): 0.0} | dict(zip(map(int, numbers), map(float, values), strict=True))
+        if not all(-1 <= index < len(classes) and 0 <= score <= 1 for index, score in scored.items()):
+            raise ValueError
+        labels = [
+            {"name": classes[index], "score": score, "source": "original" if index == int(original) else "region"}
+            for index, score in scored.items()
+            if index >= 0
+        ]
+        return place_of(locate(path)) | {"captions": [], "regions": [], "labels": labels}
+
+    def examples() -> Iterator[Example]:
+        with files.open_file(url) as file:
+            rows = csv.reader(io.TextIOWrapper(file, options.encoding, newline=""), delimiter="\t")
+            try:
+                yield from (example(cells) for cells in rows if any(map(str.strip, cells)))
+            except (ValueError, csv.Error):
+                wanted = f"a path, a class from 0 to {len(classes) - 1}, classes, and as many scores from 0 to 1"
+                raise LabelmillError(
+                    f"{url}, line {rows.line_num}: this is not {options.encoding} text with {wanted}."
+                ) from None
+
+    return Labelled(Part(url, classes), examples())
+
+
+def is_voc_list(url: str) -> bool:
+    return bool(re.search(r"/ImageSets/[^/]+/[^/]+\.txt$", url))
+
+
+def from_voc(url: str, options: ReadOptions) -> Labelled:
+    """`url` is a list such as VOC2007/ImageSets/Main/test.txt. A difficult object counts neither way, as a crowd."""
+    root = url.rpartition("/ImageSets/")[0]
+    locate = file_locator(files.absolute(options.images) if options.images else f"{root}/JPEGImages")
+
+    def example(name: str) -> Example:
+        regions = []
+        try:
+            for one in ElementTree.fromstring(files.read(f"{root}/Annotations/{name}.xml")).findall("object"):
+                left, top, right, bottom = (
+                    float(one.findtext(f"bndbox/{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax")
+                )
+                box, hard = [left - 1, top - 1, right, bottom], one.findtext("difficult", "").strip() == "1"
+                regions.append({"name": one.findtext("name", "").strip(), "box": box, "area": area(box), "crowd": hard})
+        except (OSError, ValueError, ElementTree.ParseError):
+            return {"id": f"{name}.jpg", "problem": "its file in Annotations is missing or damaged"}
+        names = dict.fromkeys(region["name"] for region in regions if not region["crowd"])
+        labels = [{"name": one, "score": 1.0, "source": "original"} for one in names]
+        return place_of(locate(f"{name}.jpg")) | {"captions": [], "regions": regions, "labels": labels}
+
+    listed = [line.split()[0] for line in read_lines(url, options.encoding) if line]
+    examples = list(files.ahead(example, listed, files.concurrency(url)))
+    classes = sorted({region["name"] for one in examples for region in one.get("regions", ())})
+    return Labelled(Part(url, classes), iter(examples))

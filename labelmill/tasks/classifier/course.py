@@ -1,0 +1,133 @@
+"""train-classifier in the shared loop: its targets, its model, and how it is scored."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from labelmill.errors import BadSample, LabelmillError
+from labelmill.models.classifier import Batch, Classification, Classifier, mixed
+from labelmill.models.grounding.box_scorer import box_weights
+from labelmill.models.pooling import pool
+from labelmill.models.saving import prefixed, under
+from labelmill.models.training.pictures import Box, random_crop
+from labelmill.settings.classifier import ClassifierSettings
+from labelmill.settings.predict import PredictSettings
+from labelmill.storage.examples import Example
+from labelmill.storage.samples import Record
+from labelmill.tasks.classes import imagenet_names
+from labelmill.tasks.classifier.predictor import LabelPredictor
+from labelmill.tasks.evaluation.rankings import SCORED_FROM, score_classes
+from labelmill.tasks.prediction.predictor import load_tensors
+from labelmill.tasks.relabel.witnesses import label_map
+from labelmill.tasks.training.course import Course, Examples
+from labelmill.tasks.training.planning import Job
+from labelmill.tasks.training.sources import count_names
+
+_NEW_HEAD_FACTOR = 10
+
+
+class ClassifierCourse(Course[ClassifierSettings]):
+    def __init__(self, job: Job[ClassifierSettings], examples: Examples, device: torch.device) -> None:
+        super().__init__(job, examples, device)
+        self._classes, init, weights = job.about["classes"], job.given["init"], job.given["weights"]
+        self._columns = {name: column for column, name in enumerate(self._classes)}
+        self._described = self._describe()
+        network = Classifier(self._described, len(self._classes), weights and str(weights.folder()))
+        head_is_trained = (
+            bool(weights) and self._classes == imagenet_names() and weights.config().get("num_classes") == 1000
+        )
+        if not head_is_trained:
+            self._start_at_the_base_rates(network)
+        if init:
+            self._continue(network, under("model", load_tensors(init)), init.about["classes"])
+            head_is_trained = set(self._classes) <= set(init.about["classes"])
+        self.starts_trained, pretrained = head_is_trained, bool(init or weights)
+        self.objective = Classification(network, _NEW_HEAD_FACTOR if pretrained and not head_is_trained else 1)
+        # A transformer is ruined by the steps that a network with BatchNorms needs.
+        normed = any(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules())
+        rate = 1e-3 if not pretrained else 5e-4 if normed and not head_is_trained else 5e-5
+        rate *= 20 if self.settings.train.optimiser == "sgd" else 1
+        self.optimisation = self.plan(rate, 5 * job.steps_per_epoch, shape="cosine", clip=10)
+
+    def _describe(self) -> dict[str, Any]:
+        import timm
+
+        described = self.job.about["architecture"]
+        if not timm.is_model(described["architecture"]):
+            raise LabelmillError(
+                f"model.name: timm has no architecture {described['architecture']!r}, and a hub id has a slash."
+            )
+        usual = timm.get_pretrained_cfg(described["architecture"].partition(".")[0])
+        described = {"mean": usual.mean, "std": usual.std, "side": usual.input_size[-1]} | described
+        return described | {
+            "side": self.settings.model.resolution or described["side"],
+            "fixed_side": usual.fixed_input_size,
+        }
+
+    @torch.no_grad()
+    def _start_at_the_base_rates(self, network: Classifier) -> None:
+        """Or the first steps would be spent, and the features spoilt, on learning that most classes are absent."""
+        counts = count_names(self.examples.table, "labels")
+        rates = torch.tensor([(counts[name] + 0.5) / (len(self.examples) + 1) for name in self._classes])
+        for name in network.head_names():
+            network.get_parameter(name).copy_(rates.logit(1e-6) if name.endswith("bias") else 0)
+
+    @torch.no_grad()
+    def _continue(self, network: Classifier, start: dict[str, Tensor], known: list[str]) -> None:
+        shared = [(self._columns[name], row) for row, name in enumerate(known) if name in self._columns]
+        for name in network.head_names():
+            head = network.get_parameter(name).clone()
+            head[[column for column, _ in shared]] = start[name][[row for _, row in shared]]
+            start[name] = head
+        try:
+            network.load_state_dict(start)
+        except RuntimeError:
+            raise LabelmillError(
+                "model.init is a model that works at one resolution. Leave model.resolution unset."
+            ) from None
+
+    def _targets(self, example: Example, crop: Box) -> Tensor:
+        kind, targets = self.settings.train.targets, torch.zeros(len(self._classes))
+        if kind == "maps":
+            try:
+                logits = label_map(self.job.given["maps"], example["id"], len(targets))
+            except BadSample as failure:
+                self.examples.failures[example["id"]] = str(failure)
+                raise
+            return pool(box_weights(torch.tensor([crop]), len(logits)), logits.flatten(0, 1))[0].softmax(0)
+        for label in example["labels"]:
+            by_kind = {"soft": label["score"], "hard": label["score"] >= 0.5, "original": label["source"] == "original"}
+            column = self._columns[label["name"]]
+            targets[column] = max(float(by_kind[kind]), targets[column].item())
+        return targets
+
+    def sample(self, number: int, random: Generator, progress: float) -> tuple[np.ndarray, Tensor, Generator]:
+        example = self.examples[number]
+        picture, crop = random_crop(
+            self.examples.image(example), self._described["side"], self.settings.train.crop, random
+        )
+        return np.asarray(picture), self._targets(example, crop), random
+
+    def collate(self, samples: Sequence[Any]) -> Batch:
+        pictures, targets, generators = zip(*samples)
+        batch = Batch(torch.from_numpy(np.stack(pictures)), torch.stack(targets))
+        return mixed(batch, self.settings.train.mixup, self.settings.train.cutmix, generators[0])
+
+    def export(self, objective: Classification) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        return prefixed("model", objective.model.state_dict()), {"architecture": self._described}
+
+    def predictor(self, objective: Classification) -> LabelPredictor:
+        sections = {"decide": {"threshold": SCORED_FROM}, "run": {"precision": self.settings.run.precision}}
+        return LabelPredictor(
+            objective.model, self._classes, self._classes, self._described["side"], PredictSettings.parse(sections)
+        )
+
+    def score(self, examples: list[Example], records: list[Record]) -> dict[str, float]:
+        return score_classes(self._classes, examples, records, self.job.validation_part.likely)
+
+
+COURSE = ClassifierCourse

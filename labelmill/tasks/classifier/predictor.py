@@ -1,0 +1,64 @@
+"""Labels for images, as records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from labelmill.errors import LabelmillError
+from labelmill.models.classifier import Classifier
+from labelmill.models.device import best_device, inference_dtype
+from labelmill.models.saving import load_exactly, under
+from labelmill.settings.predict import PredictSettings
+from labelmill.storage.samples import Record
+from labelmill.storage.saved import SavedModel
+from labelmill.tasks.prediction.predictor import DEFAULT_THRESHOLD, Predictor, Size, load_tensors
+from labelmill.tasks.stage import square
+
+
+class LabelPredictor(Predictor):
+    features: list[Tensor] | None = None  # if it is a list, it collects the penultimate ones
+
+    def __init__(
+        self, network: Classifier, classes: list[str], names: list[str], side: int, settings: PredictSettings
+    ) -> None:
+        """`names` are those of the network's `classes` that are wanted."""
+        self._network, self._side, self._device = network, side, network.mean.device
+        super().__init__(names, settings, self._device.type == "cuda")
+        columns = {name: column for column, name in enumerate(classes)}
+        self._columns, self._dtype = (
+            [columns[name] for name in names],
+            inference_dtype(self._device, settings.run.precision),
+        )
+
+    def prepare(self, image: Image.Image) -> np.ndarray:
+        """The whole image, because a centre crop would cut off what the added labels are about."""
+        return square(image, self._side)
+
+    @torch.no_grad()
+    def process(self, prepared: Sequence[Any], sizes: Sequence[Size]) -> list[Record]:
+        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
+            maps = self._network.maps(torch.from_numpy(np.stack(prepared)).to(self._device))
+        scores = self._network.body.forward_head(maps.float())[:, self._columns].sigmoid().cpu()
+        if self.features is not None:
+            self.features.append(self._network.body.forward_head(maps.float(), pre_logits=True).flatten(1).half().cpu())
+        threshold = self.settings.decide.threshold
+        # Unless the user sets a threshold, the best guess is given however weak it is.
+        return [
+            {"labels": self.labels(own, min(DEFAULT_THRESHOLD, own.max().item()) if threshold is None else threshold)}
+            for own in scores
+        ]
+
+
+def load(model: SavedModel, prompts: list[str], settings: PredictSettings) -> LabelPredictor:
+    classes, described = model.about["classes"], model.about["architecture"]
+    if unknown := [prompt for prompt in prompts if prompt not in classes]:
+        raise LabelmillError(
+            f"A classifier knows only its own classes, such as {classes[0]!r}, and not {unknown[0]!r}."
+        )
+    network = Classifier(described, len(classes))
+    load_exactly(network, under("model", load_tensors(model)))
+    return LabelPredictor(network.to(best_device()).eval(), classes, prompts or classes, described["side"], settings)

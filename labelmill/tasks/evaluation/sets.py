@@ -1,0 +1,56 @@
+"""A labelled set to score a trained model on: any source, or lists of class indices beside one, as ReaL's are."""
+
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.storage.coco import read_json
+from labelmill.storage.examples import EXAMPLE_SCHEMA, Part
+from labelmill.storage.sources.options import ReadOptions
+from labelmill.tasks.evaluation.truth import validation_number
+from labelmill.tasks.training.sources import Listed, list_examples
+
+
+def truth_examples(url: str, classes: list[str], options: ReadOptions) -> Listed:
+    """`classes` are the model's. They name whatever the truth gives as numbers, as ImageNet-V2's folders do."""
+    start = (
+        files.read(url, 0, 64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
+        if url.lower().endswith(".json") and files.describe(url)
+        else b""
+    )
+    if not start.startswith(b"["):
+        return _by_name(list_examples(url, options), classes)
+    if options.images is None:
+        raise LabelmillError(
+            f"{url} has labels but names no images. Say where those are with --set read.images=FOLDER."
+        )
+    lists, valid = read_json(url), range(len(classes))
+    if not all(isinstance(entry, list) and all(type(i) is int and i in valid for i in entry) for entry in lists):
+        raise LabelmillError(f"{url} must hold one list of class indices per image, from 0 to {len(classes) - 1}.")
+    listed = _by_name(
+        list_examples(files.absolute(options.images), replace(options, images=None, needs="image")), classes
+    )
+    rows = sorted(listed.table.to_pylist(), key=lambda row: row["id"])
+    numbers = [validation_number(row["id"]) for row in rows]
+    if not all(0 < number <= len(lists) for number in numbers):
+        if len(rows) != len(lists):
+            raise LabelmillError(f"{url} has {len(lists):,} lists, and {options.images} has {len(rows):,} images.")
+        numbers = list(range(1, len(rows) + 1))
+    for row, number in zip(rows, numbers):
+        human: list[Any] = [{"name": classes[index], "score": 1.0, "source": "human"} for index in lists[number - 1]]
+        row["labels"] = [label | {"score": 0.0} for label in row["labels"]] + human
+    return Listed(Part(url, classes), pa.Table.from_pylist(rows, EXAMPLE_SCHEMA), listed.rejects)
+
+
+def _by_name(listed: Listed, classes: list[str]) -> Listed:
+    names = {str(index): name for index, name in enumerate(classes)}
+    if not set(listed.part.classes) <= names.keys() or set(listed.part.classes) & set(classes):
+        return listed
+    rows = [
+        row | {"labels": [one | {"name": names[one["name"]]} for one in row["labels"]]}
+        for row in listed.table.to_pylist()
+    ]
+    return Listed(replace(listed.part, classes=classes), pa.Table.from_pylist(rows, EXAMPLE_SCHEMA), listed.rejects)

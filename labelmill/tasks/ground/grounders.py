@@ -1,0 +1,55 @@
+"""Which detector a setting names, and what its confidences mean."""
+
+from typing import NamedTuple
+
+from labelmill.errors import LabelmillError
+from labelmill.models.weights import Weights
+from labelmill.storage import files
+from labelmill.storage.output import is_ours
+from labelmill.storage.saved import SavedModel, find_model, open_model
+from labelmill.tasks.ground.boxes import FindBoxes, FindBoxesWithRun, Sought
+from labelmill.tasks.run import Run
+
+
+class Family(NamedTuple):
+    floor: float
+    threshold: float
+    relative: bool
+    sure: float  # the confidence from which tag-images believes a box
+
+
+_OWL = Family(0.05, 0.39, True, 0.1)
+_DINO = Family(0.15, 0.59, False, 0.3)  # 0.59 is the root of 0.35, its authors' threshold
+_RUN = Family(0.05, 0.5, False, 0.1)
+_FAMILIES = {"owlvit": _OWL, "owlv2": _OWL, "grounding-dino": _DINO, "mm-grounding-dino": _DINO}
+
+
+class Grounder(NamedTuple):
+    weights: Weights
+    family: Family
+
+    def stage(self, sought: Sought, floor: float, per_phrase: int, precision: str) -> FindBoxes:
+        return (FindBoxesWithRun if self.family is _RUN else FindBoxes)(
+            sought, self.weights, floor, per_phrase, precision
+        )
+
+
+def get_grounder(run: Run, model: str) -> Grounder:
+    if trained := _trained(model):
+        run.models[trained.url] = Weights(trained.url, trained.about["id"])
+        return Grounder(run.models[trained.url], _RUN)
+    weights = run.weights(model)
+    family = _FAMILIES.get(weights.config().get("model_type", ""))
+    if family is None:
+        raise LabelmillError(f"The grounder {weights.name} is not OWL-ViT, OWLv2 or (MM) Grounding DINO.")
+    return Grounder(weights, family)
+
+
+def grounder_model(model: str) -> str:
+    """What has to be downloaded for it."""
+    trained = _trained(model)
+    return trained.about["text_encoder"]["name"] if trained else model
+
+
+def _trained(model: str) -> SavedModel | None:
+    return open_model(model, "yolo-world") if find_model(model) or is_ours(files.absolute(model)) else None

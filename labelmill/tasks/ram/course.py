@@ -1,0 +1,137 @@
+"""train-ram in the shared loop: its samples, its model, and its thresholds."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from labelmill.models.device import inference_dtype
+from labelmill.models.ram.importing import fitted_to
+from labelmill.models.ram.network import Architecture, Ram
+from labelmill.models.ram.objective import Batch, Tagging
+from labelmill.models.ram.prompts import label_queries
+from labelmill.models.ram.thresholds import calibrate
+from labelmill.models.ram.tokens import WordPieces
+from labelmill.models.ram.views import embed_views
+from labelmill.models.saving import load_exactly, prefixed, under
+from labelmill.models.scorer import Scorer
+from labelmill.models.training.pictures import disturb, random_crop
+from labelmill.models.weights import named_weights
+from labelmill.settings.predict import PredictSettings
+from labelmill.settings.ram import RamSettings
+from labelmill.storage.examples import Example
+from labelmill.storage.samples import Record
+from labelmill.tasks.evaluation.rankings import label_matrices, score_rankings
+from labelmill.tasks.prediction.predictor import load_tensors
+from labelmill.tasks.ram.predictor import TagPredictor, Tags, saved_tags
+from labelmill.tasks.stage import square
+from labelmill.tasks.training.course import Course, Examples
+from labelmill.tasks.training.planning import Job
+
+_CACHED_VIEWS = 50_000  # images, which is 4 GB
+_VALIDATED_FROM = 0.2  # lower scores rank nowhere near a threshold, and would be millions
+
+
+class TaggerCourse(Course[RamSettings]):
+    def __init__(self, job: Job[RamSettings], examples: Examples, device: torch.device) -> None:
+        super().__init__(job, examples, device)
+        about, init, encoder = job.about, job.given["init"], job.given["encoder"]
+        self.starts_trained = init is not None
+        self._scorer = Scorer(
+            named_weights(about["scorer"]), device, inference_dtype(device, self.settings.run.precision)
+        )
+        self._pieces = WordPieces(about["tokenizer"]) if about["architecture"]["caption_layers"] else None
+        architecture = Architecture(**about["architecture"] | ({"words": self._pieces.size} if self._pieces else {}))
+        network = Ram(architecture, encoder and str(encoder.folder()))
+        self._frozen, self._side = network.encoder is None, architecture.side
+        self._scored = list(dict.fromkeys([*about["classes"], *job.validation_part.classes]))
+        if init:
+            start = load_tensors(init)
+            load_exactly(network, fitted_to(network, under("model", start)))
+            self._tags = saved_tags(init.about, start, self._scored, lambda: self._scorer)
+        else:
+            queries = label_queries(self._scorer, self._scored, about["templates"])
+            self._tags = Tags(self._scored, queries, torch.full((len(queries),), 0.5))
+        self._open_threshold = 0.5
+        self._columns = {name: column for column, name in enumerate(job.given["trained"])}
+        places = {name: place for place, name in enumerate(self._scored)}
+        queries = self._tags.queries[[places[name] for name in self._columns]]
+        teacher = None if self._frozen else self._scorer.embed_pixels
+        self.objective = Tagging(network, queries, teacher, len(self._pieces.prompt) if self._pieces else 0)
+
+        rate, epochs = 5e-4 if self._frozen else 1e-4, self.settings.train.epochs
+        if init:
+            self.optimisation = self.plan(rate / 20, 0, shape="cosine", final=0)
+        elif self._frozen:
+            self.optimisation = self.plan(rate, 3000, shape="cosine")
+        else:
+            self.optimisation = self.plan(rate, 3000, shape="exponential", final=max(0.9**epochs, 0.005))
+        # A forked reader cannot use the GPU, so there the frozen encoder sees each batch anew.
+        self._caches = self._frozen and device.type == "cpu"
+        self._views = lru_cache(_CACHED_VIEWS)(self._embed)
+
+    def _embed(self, number: int) -> Tensor:
+        return embed_views(self._scorer, [square(self.examples.image(self.examples[number]), self._scorer.size)])[
+            0
+        ].half()
+
+    def sample(self, number: int, random: Generator, progress: float) -> tuple[Any, list[int], list[str], str]:
+        example = self.examples[number]
+        seen: Any
+        if self._frozen:
+            seen = self._views(number) if self._caches else square(self.examples.image(example), self._scorer.size)
+        else:
+            seen = np.array(disturb(random_crop(self.examples.image(example), self._side, 0.2, random)[0], random))
+        names = [
+            label["name"] for label in example["labels"] if label["score"] >= self.job.parts[example["part"]].likely
+        ]
+        columns = [self._columns[name] for name in names]
+        if not example["captions"]:
+            return seen, columns, names, ", ".join(names)
+        drawn, classes = int(random.integers(len(example["captions"]))), self.job.parts[example["part"]].classes
+        parsed = [classes[index] for index in example["caption_tags"][drawn]] if example["caption_tags"] else names
+        return seen, columns, parsed, example["captions"][drawn]
+
+    def collate(self, samples: Sequence[Any]) -> Batch:
+        seen, columns, parsed, captions = zip(*samples)
+        targets = torch.zeros(len(samples), len(self._columns), dtype=torch.bool)
+        for row, own in zip(targets, columns):
+            row[own] = True
+        pieces = (self._pieces.tags(parsed), self._pieces.captions(captions)) if self._pieces else ()
+        return Batch(torch.stack(list(map(torch.as_tensor, seen))), targets, *pieces)
+
+    def on_device(self, batch: Batch) -> Batch:
+        if self._frozen and not self._caches:
+            return batch._replace(seen=embed_views(self._scorer, list(batch.seen.numpy())))
+        return batch
+
+    def export(self, objective: Tagging) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        count = len(self.job.about["classes"])
+        tensors = {"queries": self._tags.queries[:count], "thresholds": self._tags.thresholds[:count]}
+        about = {"architecture": asdict(objective.model.architecture), "open_threshold": self._open_threshold}
+        return tensors | prefixed("model", objective.model.state_dict()), about
+
+    def predictor(self, objective: Tagging) -> TagPredictor:
+        sections = {"decide": {"threshold": _VALIDATED_FROM}, "run": {"precision": self.settings.run.precision}}
+        tags, scorer = (
+            self._tags._replace(queries=self._tags.queries.to(self.device)),
+            self._scorer if self._frozen else None,
+        )
+        return TagPredictor(objective.model, tags, self.job.about, scorer, PredictSettings.parse(sections))
+
+    def score(self, examples: list[Example], records: list[Record]) -> dict[str, float]:
+        """Also sets the thresholds that the model is saved with."""
+        part = self.job.validation_part
+        scores, truths = label_matrices(self._scored, examples, records, part.likely)
+        known = np.isin(self._scored, part.classes)
+        thresholds, self._open_threshold = calibrate(scores[:, known], truths[:, known])
+        self._tags.thresholds.fill_(self._open_threshold)[known] = torch.from_numpy(thresholds).float()
+        return score_rankings(scores[:, known], truths[:, known], thresholds)
+
+
+COURSE = TaggerCourse

@@ -1,0 +1,127 @@
+"""Tags for images, as records."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from labelmill.errors import LabelmillError
+from labelmill.models.device import best_device, inference_dtype
+from labelmill.models.ram.network import Architecture, Ram
+from labelmill.models.ram.prompts import label_queries
+from labelmill.models.ram.quick import QuickDecoder
+from labelmill.models.ram.tokens import WordPieces
+from labelmill.models.ram.views import embed_views
+from labelmill.models.saving import load_exactly, under
+from labelmill.models.scorer import Scorer
+from labelmill.models.weights import named_weights
+from labelmill.settings.predict import PredictSettings
+from labelmill.storage.samples import Record
+from labelmill.storage.saved import SavedModel
+from labelmill.tasks.prediction.predictor import Predictor, Size, load_tensors
+from labelmill.tasks.stage import square
+
+_ODDS_PER_LOGIT = 3.0  # the asymmetric loss presses logits together
+_MANY_TAGS = 1000
+
+
+class Judged(NamedTuple):
+    tokens: Tensor  # [B, N, D]
+    logits: Tensor  # [B, C]
+
+
+class Tags(NamedTuple):
+    names: list[str]
+    queries: Tensor  # [C, D]
+    thresholds: Tensor  # [C]
+
+
+class TagPredictor(Predictor):
+    def __init__(
+        self, network: Ram, tags: Tags, about: dict[str, Any], scorer: Scorer | None, settings: PredictSettings
+    ) -> None:
+        """`scorer` is for a network without an encoder."""
+        device, precision = tags.queries.device, settings.run.precision
+        super().__init__(tags.names, settings, device.type == "cuda")
+        self._network, self._queries, self._about, self._scorer = network, tags.queries, about, scorer
+        self.thresholds = tags.thresholds.cpu().clone()
+        if settings.decide.threshold is not None:
+            self.thresholds = torch.full_like(self.thresholds, settings.decide.threshold)
+        self._dtype = inference_dtype(device, precision)
+        int8 = (precision, self._dtype, device.type) == ("auto", torch.float32, "cpu")
+        rough = torch.float32 if len(tags.names) < _MANY_TAGS else None if int8 else self._dtype
+        self._decoder = QuickDecoder(network.decoder, tags.queries, rough)
+        if settings.decide.caption and network.captioner is None:
+            raise LabelmillError("decide.caption: this tagger has no caption branch.")
+
+    def prepare(self, image: Image.Image) -> np.ndarray:
+        if self._scorer:
+            return square(image, self._scorer.size)
+        return np.array(image.resize((self._network.architecture.side,) * 2, Image.Resampling.BILINEAR))
+
+    @torch.no_grad()
+    def judge(self, prepared: Sequence[np.ndarray]) -> Judged:
+        device = self._queries.device
+        seen = embed_views(self._scorer, prepared) if self._scorer else torch.from_numpy(np.stack(prepared)).to(device)
+        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
+            tokens = self._network.tokens(seen)
+        prior = self._network.prior(seen, self._queries)
+        return Judged(tokens, (self._decoder(tokens, self.thresholds.logit().to(device) - prior) + prior).cpu())
+
+    def odds(self, judged: Judged) -> Tensor:
+        """Roughly log-odds: 0 at each tag's threshold."""
+        return ((judged.logits - self.thresholds.logit()) * _ODDS_PER_LOGIT).clamp(-20, 20)
+
+    @cached_property
+    def _pieces(self) -> WordPieces:
+        return WordPieces(self._about["tokenizer"])
+
+    @torch.no_grad()
+    def captions(self, judged: Judged) -> list[str]:
+        network, pieces = self._network, self._pieces
+        assert network.captioner is not None
+        found = [[self.names[index] for index in own.nonzero()[:, 0]] for own in self.odds(judged) > 0]
+        tags = pieces.tags(found).to(judged.tokens.device)
+        written = network.captioner.write(
+            judged.tokens.float(), tags, pieces.prompt, pieces.end, network.decoder.layers
+        )
+        return list(map(pieces.text, written))
+
+    def process(self, prepared: Sequence[Any], sizes: Sequence[Size]) -> list[Record]:
+        judged, switched_off = self.judge(prepared), self.thresholds.where(self.thresholds < 1, 2)
+        records: list[Record] = [{"labels": self.labels(own, switched_off)} for own in judged.logits.sigmoid()]
+        for record, caption in zip(records, self.captions(judged) if self.settings.decide.caption else ()):
+            record["captions"] = [caption]
+        return records
+
+
+def saved_tags(about: dict[str, Any], tensors: dict[str, Tensor], names: list[str], scorer: Any) -> Tags:
+    """A name that the model was trained with keeps its query and its threshold. `scorer()` encodes any others."""
+    trained = {name.casefold(): index for index, name in enumerate(about["classes"])}
+    trained |= {name: index for index, name in enumerate(about["classes"])}
+    places = [trained.get(name, trained.get(name.casefold(), -1)) for name in names]
+    queries, thresholds = tensors["queries"][places].float(), tensors["thresholds"][places].float()
+    if new := [number for number, place in enumerate(places) if place < 0]:
+        queries[new] = label_queries(scorer(), [names[number] for number in new], about["templates"]).cpu()
+        thresholds[new] = about["open_threshold"]
+    return Tags(names, queries, thresholds)
+
+
+def load(model: SavedModel, prompts: list[str], settings: PredictSettings) -> TagPredictor:
+    about, tensors, device = model.about, load_tensors(model), best_device()
+    network = Ram(Architecture(**about["architecture"]))
+    load_exactly(network, under("model", tensors))
+
+    def load_scorer() -> Scorer:
+        dtype = inference_dtype(device, settings.run.precision)
+        return Scorer(named_weights(about["scorer"]), device, dtype, images=network.encoder is None)
+
+    scorer = load_scorer() if network.encoder is None else None
+    tags = saved_tags(about, tensors, prompts or about["classes"], lambda: scorer or load_scorer())
+    return TagPredictor(
+        network.to(device).eval(), tags._replace(queries=tags.queries.to(device)), about, scorer, settings
+    )

@@ -1,0 +1,143 @@
+"""The stages that parse captions, and that add the tags which captions miss."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from PIL import Image
+
+from labelmill.models.grounding.parser import Parser
+from labelmill.models.grounding.phrases import MAX_CAPTION_CHARACTERS
+from labelmill.models.weights import Weights
+from labelmill.storage.cache import Row
+from labelmill.storage.samples import Sample
+from labelmill.storage.saved import open_model
+from labelmill.tasks.stage import Item, Stage, placement, square
+from labelmill.tasks.tags.vocabulary import Vocabulary
+
+_TERM = pa.struct(
+    [
+        ("kind", pa.string()),
+        ("words", pa.list_(pa.string())),
+        ("compound", pa.int8()),
+        ("adjectives", pa.list_(pa.bool_())),
+    ]
+)
+_INDICES = pa.list_(pa.int32())
+_LEAST_ODDS, _MOST_CANDIDATES = -3.5, 60
+
+
+@dataclass
+class ParseTags(Stage):
+    name: ClassVar = "terms"
+    title: ClassVar = "Parse the captions"
+    reads_images: ClassVar = False
+    columns: ClassVar = [("terms", pa.list_(pa.list_(_TERM)))]  # per caption
+
+    parser: Parser
+
+    def load(self) -> None:
+        from labelmill.models.ram.terms import TermFinder
+
+        self._finder = TermFinder(self.parser.name)
+
+    def terms(self, captions: list[str]) -> list[list[Row]]:
+        found = self._finder.terms([caption[:MAX_CAPTION_CHARACTERS] for caption in captions])
+        return [[term._asdict() for term in terms] for terms in found]
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        found = iter(self.terms([caption for item in batch for caption in item.sample.captions or ()]))
+        return [{"terms": [next(found) for _ in item.sample.captions or ()]} for item in batch]
+
+
+@dataclass
+class ListTags(Stage):
+    """The captions' tags, and no model. It reads each image all the same, so that a broken one is rejected."""
+
+    name: ClassVar = "tags"
+    title: ClassVar = "Find tags"
+    columns: ClassVar = [
+        ("caption_tags", pa.list_(_INDICES)),  # per caption, and last those of `new_caption`
+        ("new_caption", pa.string()),
+        ("candidates", _INDICES),  # the captions' tags too
+        ("odds", pa.list_(pa.float32())),  # that each is there, from the picture alone, as a logarithm
+    ]
+
+    vocabulary: Vocabulary
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        return [self._row(item, None) for item in batch]
+
+    def _row(self, item: Item, odds: Any, adds: Any = None, written: tuple[str, list[Row]] | None = None) -> Row:
+        """odds: [C]; adds: bool [C], the tags that may be added; `written` is a new caption and its terms."""
+        terms = [*(item.row.get("terms") or ()), *([written[1]] if written else ())]
+        parsed = list(map(self.vocabulary.parsed, terms))
+        candidates = {index for some in parsed for index in some}
+        if adds is not None:
+            best = odds.masked_fill(~adds, -float("inf")).topk(min(_MOST_CANDIDATES, len(odds)))
+            candidates.update(best.indices[best.values >= _LEAST_ODDS].tolist())
+        indices = sorted(candidates)
+        row = {"caption_tags": parsed, "new_caption": written and written[0], "candidates": indices}
+        return row | {"odds": [0.0] * len(indices) if odds is None else odds[indices].tolist()}
+
+
+@dataclass
+class TagZeroShot(ListTags):
+    scorer: Weights
+    added_kinds: tuple[str, ...]
+    precision: str
+
+    def load(self) -> None:
+        import torch
+
+        from labelmill.models.ram.zero_shot import TagScorer
+        from labelmill.models.scorer import Scorer
+
+        self._scorer = Scorer(self.scorer, *placement(self.precision))
+        self._tags = TagScorer(self._scorer, [tag.words[0] for tag in self.vocabulary.tags])
+        self._adds = torch.tensor([tag.kind in self.added_kinds for tag in self.vocabulary.tags])
+
+    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
+        return square(image, self._scorer.size)
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        from labelmill.models.ram.views import embed_views
+
+        odds = self._tags.odds(embed_views(self._scorer, [item.prepared for item in batch])).cpu()
+        return [self._row(item, own, self._adds) for item, own in zip(batch, odds)]
+
+
+@dataclass
+class TagWithBaseline(ListTags):
+    baseline: Weights  # its file, and its id
+    added_kinds: tuple[str, ...]
+    parsing: ParseTags | None  # if it writes captions
+    precision: str
+
+    def load(self) -> None:
+        import torch
+
+        self._tagger = load_baseline(self.baseline, self.vocabulary, self.precision)
+        self._adds = torch.tensor([tag.kind in self.added_kinds for tag in self.vocabulary.tags])
+        if self.parsing:
+            self.parsing.load()
+
+    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
+        return self._tagger.prepare(image)
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        judged = self._tagger.judge([item.prepared for item in batch])
+        written: Any = [None] * len(batch)
+        if self.parsing:
+            captions = self._tagger.captions(judged)
+            written = [(text, terms) if text else None for text, terms in zip(captions, self.parsing.terms(captions))]
+        return [
+            self._row(item, own, self._adds, new) for item, own, new in zip(batch, self._tagger.odds(judged), written)
+        ]
+
+
+def load_baseline(baseline: Weights, vocabulary: Vocabulary, precision: str) -> Any:
+    from labelmill.settings.predict import PredictSettings
+    from labelmill.tasks.ram.predictor import load
+
+    return load(open_model(baseline.name), vocabulary.names, PredictSettings.parse({"run": {"precision": precision}}))

@@ -1,0 +1,92 @@
+"""The stages of cleaning that look at an image: find each object tag's regions, and embed and check them."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from labelmill.models.weights import Weights
+from labelmill.storage.cache import Row
+from labelmill.storage.samples import Sample
+from labelmill.tasks.ground.boxes import embed_boxes, with_crops
+from labelmill.tasks.stage import Item, Stage, placement
+from labelmill.tasks.tags.generating import load_baseline
+from labelmill.tasks.tags.vocabulary import Vocabulary
+
+_MARGIN, _LEAST_SIDE = 0.1, 16  # of a crop
+
+
+@dataclass(frozen=True)
+class ObjectTags:
+    """What the grounder looks for: the objects among an image's candidates. Other kinds have no reliable box."""
+
+    vocabulary: Vocabulary
+
+    def indices(self, row: Row) -> list[int]:
+        return [index for index in row["candidates"] if self.vocabulary.tags[index].kind == "object"]
+
+    def of(self, sample: Sample, row: Row) -> list[Row]:
+        return [{"singular": self.vocabulary.names[index].replace("_", " ")} for index in self.indices(row)]
+
+
+@dataclass
+class CheckRegions(Stage):
+    name: ClassVar = "tag-regions"
+    title: ClassVar = "Check the regions"
+    columns: ClassVar = [
+        ("region_tags", pa.list_(pa.int32())),  # per box; -1 if it is too small to crop
+        ("region_odds", pa.list_(pa.float32())),  # of its tag, from the region alone
+        ("clustered", pa.list_(pa.int32())),  # the boxes that are sure enough to be clustered
+        ("embeddings", pa.binary()),  # of those: float16 [N, D]
+    ]
+
+    objects: ObjectTags
+    scorer: Weights
+    crops: bool
+    sure: float  # the grounder's confidence from which a box is clustered
+    baseline: Weights | None  # it checks the crops, in the scorer's place
+    precision: str
+
+    def load(self) -> None:
+        from labelmill.models.ram.zero_shot import TagScorer
+        from labelmill.models.scorer import Scorer
+
+        vocabulary = self.objects.vocabulary
+        self._scorer = Scorer(self.scorer, *placement(self.precision))
+        self._tags = TagScorer(self._scorer, [tag.words[0] for tag in vocabulary.tags])
+        self._baseline = self.baseline and load_baseline(self.baseline, vocabulary, self.precision)
+
+    def wants(self, sample: Sample, row: Row) -> bool:
+        return bool(row["corners"])
+
+    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
+        assert image is not None
+        corners = np.array(row["corners"])
+        margins = _MARGIN * np.tile(corners[:, 2:] - corners[:, :2], 2) * (-1, -1, 1, 1)
+        boxes = (corners + margins).clip(0, image.size * 2).tolist() if self.crops else []
+        for_baseline = [self._baseline.prepare(image.crop(box)) for box in boxes] if self._baseline else []
+        return with_crops(image, boxes, self._scorer.size), for_baseline
+
+    def process(self, batch: list[Item]) -> list[Row]:
+        pictures = [item._replace(prepared=item.prepared[0]) for item in batch]
+        return [self._check(item, own[1:]) for item, own in zip(batch, embed_boxes(self._scorer, pictures, self.crops))]
+
+    def _check(self, item: Item, embedded: Any) -> Row:
+        from labelmill.tasks.relabel.rows import half_bytes
+
+        row, sought = item.row, self.objects.indices(item.row)
+        tags = [sought[phrase] for phrase in row["box_phrases"]]
+        if self._baseline:
+            odds = self._baseline.odds(self._baseline.judge(item.prepared[1]))
+        else:
+            odds = self._tags.region_odds(embedded)
+        large = [not self.crops or min(x1 - x0, y1 - y0) >= _LEAST_SIDE for x0, y0, x1, y1 in row["corners"]]
+        clustered = [box for box, confidence in enumerate(row["confidences"]) if confidence >= self.sure and large[box]]
+        return {
+            "region_tags": [tag if is_large else -1 for tag, is_large in zip(tags, large)],
+            "region_odds": odds[range(len(tags)), tags].tolist(),
+            "clustered": clustered,
+            "embeddings": half_bytes(embedded[clustered]),
+        }

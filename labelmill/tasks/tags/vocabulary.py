@@ -1,0 +1,91 @@
+"""The tags that there are: which words mean each, and the file that a user can edit."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from labelmill.errors import LabelmillError
+from labelmill.storage import files
+from labelmill.storage.cache import Row
+from labelmill.storage.sources.class_names import read_lines
+from labelmill.storage.sources.tables import is_table, named_rows
+from labelmill.storage.spreadsheets import csv_line, unguarded
+
+KINDS = ("object", "scene", "attribute", "action")
+
+
+class Tag(NamedTuple):
+    name: str
+    kind: str | None = None
+    synonyms: tuple[str, ...] = ()
+    images: int = 0  # whose captions name it
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """A name that another kind of tag has too carries its kind, as "orange (attribute)" does."""
+        return (self.name.removesuffix(f" ({self.kind})"), *self.synonyms)
+
+
+def spelling(words: str) -> str:
+    """The same for "Skate-board" and "skateboard"."""
+    return re.sub(r"[\s_-]", "", words.casefold())
+
+
+def family(kind: str | None) -> str | None:
+    """An orange cat is no orange, and to park is no park; but a noun is one tag, be it object or scene."""
+    return "object" if kind == "scene" else kind
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tags: list[Tag]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [tag.name for tag in self.tags]
+
+    @cached_property
+    def _indices(self) -> dict[tuple[str | None, str], int]:
+        named = [(tag.words[0], index) for index, tag in enumerate(self.tags)]
+        named += [(word, index) for index, tag in enumerate(self.tags) for word in tag.synonyms]
+        named += [(word[:-1], index) for word, index in named if re.search("[^s]s$", word) and word != "glasses"]
+        return {(family(self.tags[index].kind), spelling(word)): index for word, index in reversed(named)}
+
+    def find(self, words: str, kind: str | None) -> int | None:
+        forms = [spelling(words)] + [spelling(words).removesuffix("s")] * (family(kind) == "object")
+        return next((self._indices[key] for form in forms if (key := (family(kind), form)) in self._indices), None)
+
+    def parsed(self, terms: Iterable[Row]) -> list[int]:
+        """The tags of one caption's terms."""
+        return sorted({index for term in terms for index in self._tags_of(term) if index is not None})
+
+    def _tags_of(self, term: Row) -> Iterator[int | None]:
+        """The longest ending that is a tag, so that a hot dog is no dog; and the adjectives before it."""
+        words = term["words"]
+        endings = ((start, self.find(" ".join(words[start:]), term["kind"])) for start in range(len(words)))
+        start, index = next((pair for pair in endings if pair[1] is not None), (len(words), None))
+        yield index
+        yield from (self.find(word, "attribute") for word, is_one in zip(words[:start], term["adjectives"]) if is_one)
+
+    def as_csv(self) -> bytes:
+        rows = ((tag.name, tag.kind, " | ".join(tag.synonyms), tag.images) for tag in self.tags)
+        return b"".join(map(csv_line, [Tag._fields, *rows]))
+
+
+def read_tags(location: str, encoding: str) -> list[Tag]:
+    """A table with the column `name`, and perhaps `kind` and `synonyms`; or one name per line."""
+    url = files.absolute(location)
+    if not is_table(url):
+        return [Tag(name) for name in read_lines(url, encoding) if name]
+    tags = []
+    for line, row in named_rows(url, encoding, "name"):
+        name, kind, synonyms = (unguarded(str(row.get(column) or "").strip()) for column in Tag._fields[:3])
+        if kind and kind.lower() not in KINDS:
+            raise LabelmillError(f"{url}, row {line}: the kind {kind!r} is not one of {', '.join(KINDS)}.")
+        if name:
+            tags.append(
+                Tag(name, kind.lower() or None, tuple(filter(None, map(str.strip, re.split("[|,;]", synonyms)))))
+            )
+    return tags
