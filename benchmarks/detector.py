@@ -7,14 +7,13 @@ Ultralytics is AGPL, and no dependency. Install it in a throw-away folder, and n
 import os
 import sys
 import tempfile
-import time
-from statistics import median
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from benchmarks.measure import race
 from labelmill.models.device import keep_freed_memory
 from labelmill.models.saving import read_foreign
 from labelmill.models.training.learner import Learner, Optimisation
@@ -28,18 +27,6 @@ from labelmill.settings.predict import PredictSettings
 from labelmill.tasks.yolo_world.predictor import BoxPredictor
 
 BATCH = 4
-
-
-def race(runners, rounds):
-    """Median seconds of each, taking turns."""
-    times = {name: [] for name in runners}
-    for _ in range(rounds + 2):
-        for name, run in runners.items():
-            time.sleep(0.05)  # the last runner's threads stop spinning
-            started = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - started)
-    return {name: median(some[2:]) for name, some in times.items()}
 
 
 @torch.no_grad()
@@ -70,12 +57,17 @@ def agreement(photo, folder):
     texts = F.normalize(torch.randn(80, 512))
     for config in (f"yolov8{size}-world{version}.yaml" for size in "sml" for version in ("", "v2")):
         peer, ours, pixels = pair(config, photo, texts, folder)
-        decoded, raw = peer.model(pixels)
-        outputs = ours(pixels, texts[None])
-        corners = decode_boxes(outputs.sides, *grid_points(256, 320, "cpu"))[0]
-        boxes = torch.cat([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]], 1)
-        logits, shares = (raw["scores"].mT - outputs.logits).abs().max(), (decoded[0, :4].T - boxes).abs().max() / 320
-        print(f"{config}: logits differ by {logits:.1e} at most, and boxes by {shares:.1e} of the image")
+        for dtype in (torch.float32, torch.float64):
+            peer.model.to(dtype).txt_feats = texts[None].to(dtype)
+            decoded, raw = peer.model(pixels.to(dtype))
+            outputs = ours.to(dtype)(pixels.to(dtype), texts[None].to(dtype))
+            low, high = decode_boxes(outputs.sides, *grid_points(256, 320, "cpu"))[0].split(2, 1)
+            gaps = {
+                "logits": raw["scores"].mT - outputs.logits,
+                "scores": decoded[0, 4:].T - outputs.logits[0].sigmoid(),
+                "boxes, as shares": (decoded[0, :4].T - torch.cat([(low + high) / 2, high - low], 1)) / 320,
+            }
+            print(config, dtype, "differ by:", "; ".join(f"{name} {gap.abs().max():.0e}" for name, gap in gaps.items()))
 
 
 def inference(photo, count, folder):
@@ -108,9 +100,7 @@ def inference(photo, count, folder):
     torch.set_num_threads(threads)  # Ultralytics changes it when it starts
     seconds = race(runners, 15)
     for name, taken in seconds.items():
-        print(
-            f"{count} prompts, {name}: {taken * 1000:.0f} ms, {seconds['Ultralytics'] / taken:.2f}x; {found[name]} boxes"
-        )
+        print(f"{count} prompts, {name}: {taken:.3f} s, {seconds['Ultralytics'] / taken:.2f}x; {found[name]} found")
 
 
 def training(photo, folder):

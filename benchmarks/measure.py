@@ -7,6 +7,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import psutil
@@ -47,3 +48,15 @@ def link_into(folder, paths, root):
         target = Path(folder, path.relative_to(root))
         target.parent.mkdir(parents=True, exist_ok=True)
         os.symlink(path.absolute(), target)
+
+
+def race(runners, rounds):
+    """Median seconds of each, taking turns."""
+    times = {name: [] for name in runners}
+    for _ in range(rounds + 2):
+        for name, run in runners.items():
+            time.sleep(0.05)  # the last runner's threads stop spinning
+            started = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - started)
+    return {name: median(some[2:]) for name, some in times.items()}

@@ -1,3 +1,4 @@
+import json
 import os
 import tempfile
 from contextlib import ExitStack
@@ -117,3 +118,36 @@ def page():
         browser = playwright.chromium.launch(executable_path=program("chromium"))
         yield browser.new_page(viewport={"width": 1400, "height": 1000})
         browser.close()
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """OpenAI's architecture in open_clip's format, tiny and with random weights."""
+    import open_clip
+    import torch
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("clip")
+    tower = {"width": 32, "layers": 1}
+    config = {"embed_dim": 64, "quick_gelu": True, "text_cfg": tower | {"heads": 2}}
+    config["vision_cfg"] = tower | {"image_size": 32, "patch_size": 16, "head_width": 16}
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    model = open_clip.create_model(f"local-dir:{folder}", load_weights=False)
+    torch.nn.init.normal_(model.token_embedding.weight)
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_swin(tmp_path_factory):
+    import timm
+    from safetensors.torch import save_file
+
+    folder, name = tmp_path_factory.mktemp("swin"), "swin_tiny_patch4_window7_224"
+    arguments = {"embed_dim": 8, "depths": [1, 1, 2, 1], "num_heads": [1, 2, 2, 4]}
+    model = timm.create_model(name, **arguments)
+    config = {"architecture": name, "model_args": arguments, "pretrained_cfg": model.pretrained_cfg}
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file({name: value.contiguous() for name, value in model.state_dict().items()}, folder / "model.safetensors")
+    return str(folder)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -133,3 +134,40 @@ def all_ended(processes):
             return True
 
     return all(map(ended, processes))
+
+
+def train_here(flow, source, output, **sections):
+    """A training flow's own steps in this process, which spares a test the start of Prefect and Ray Train."""
+    import torch
+
+    from labelmill.settings import FLOWS
+    from labelmill.tasks.classifier.planning import plan_classifier
+    from labelmill.tasks.ram.planning import plan_tagger
+    from labelmill.tasks.run import FlowRun
+    from labelmill.tasks.training.loop import train
+    from labelmill.tasks.training.publishing import publish_model
+    from labelmill.tasks.yolo_world.planning import plan_detector
+
+    plan = {"train-classifier": plan_classifier, "train-ram": plan_tagger, "train-yolo-world": plan_detector}[flow]
+    readers = sections.pop("readers", 0)
+    settings = FLOWS[flow].settings.parse({"source": source, "output": output, "preset": "cpu", **sections})
+    with ExitStack() as cleanup:
+        run = FlowRun(flow, settings, None, None, cleanup, time.time())
+        job, data = plan(run)
+        train(job, torch.device("cpu"), readers)
+        return publish_model(run, job, data)
+
+
+def command(capsys, *arguments):
+    """The command line in this process. Returns its status, its output and its errors."""
+    from labelmill.cli import main
+
+    capsys.readouterr()
+    status = main(list(map(str, arguments)))
+    return status, *capsys.readouterr()
+
+
+def weights_of(run):
+    from safetensors.torch import load_file
+
+    return load_file(Path(run, "model.safetensors"))

@@ -83,9 +83,10 @@ class BootstrapSettings(LabellingSettings):
     """From captions to a tagger: parse, train a baseline, generate, clean, retrain, fine-tune."""
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "gpu": RamSettings.presets["gpu"] | {"clean": TagSettings.presets["gpu"]["clean"]},
+        "gpu": RamSettings.presets["gpu"] | TagSettings.presets["gpu"],
         "paper": RamSettings.presets["paper"]
-        | {"clean": TagSettings.presets["paper"]["clean"], "finetune": {"batch_size": 208}},
+        | {name: TagSettings.presets["paper"][name] for name in ("clean", "decide")}
+        | {"finetune": {"batch_size": 208}},
     }
 
     decide: TagDecideSettings = TagDecideSettings()

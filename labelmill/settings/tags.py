@@ -48,7 +48,7 @@ class TagScorerSettings(Section):
 
 
 class TagDecideSettings(Section):
-    threshold: Share = 0.5
+    threshold: Share = by_preset(0.7)
     """The score that a tag needs. At 0, every candidate is kept, and cleaning removes nothing."""
 
 
@@ -57,7 +57,11 @@ class TagSettings(LabellingSettings):
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "gpu": {"clean": {"grounder": GROUNDING_DINO}},
-        "paper": {"clean": {"grounder": GROUNDING_DINO, "formulas": "paper"}, "scorer": {"model": OPENAI_CLIP_16}},
+        "paper": {
+            "clean": {"grounder": GROUNDING_DINO, "formulas": "paper"},
+            "scorer": {"model": OPENAI_CLIP_16},
+            "decide": {"threshold": 0.5},
+        },
     }
 
     decide: TagDecideSettings = TagDecideSettings()

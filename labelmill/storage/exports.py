@@ -66,7 +66,7 @@ def _is_as_we_left_it(file: str) -> bool:
 
 def _checksum(file: str) -> bytes:
     with files.open_file(file) as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest().encode()  # type: ignore[arg-type]
+        return hashlib.file_digest(opened, "sha256").hexdigest().encode()  # type: ignore[call-overload]
 
 
 def _regions(dataset: Dataset) -> Iterator[Row]:

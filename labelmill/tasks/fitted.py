@@ -12,7 +12,7 @@ def kept_from_before(run: Run, name: str, recipe: str) -> str | None:
         return None
     if before["images"] != run.plan.count:
         run.note(
-            f"Kept the {name} that an earlier run fitted on {before['images']:,} images. Set run.refit=true to fit anew."
+            f"Kept the {name} that an earlier run fitted on {before['images']:,} images. run.refit=true fits anew."
         )
     run.fitted[name] = before
     return url

@@ -19,11 +19,14 @@ class Match(NamedTuple):
     rank: Tensor  # the share of a fixed bank of unrelated phrases that it beats on the same picture
 
 
+def phrase_bank() -> list[str]:
+    return files(__package__).joinpath("phrase_bank.txt").read_text().splitlines()
+
+
 class BoxScorer:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
-        bank = files(__package__).joinpath("phrase_bank.txt").read_text().splitlines()
-        self._bank = scorer.embed_vocabulary([_PROMPT.format(phrase) for phrase in bank])
+        self._bank = scorer.embed_vocabulary([_PROMPT.format(phrase) for phrase in phrase_bank()])
         self.phrases = TextMemo(lambda phrases: scorer.embed_texts([_PROMPT.format(phrase) for phrase in phrases]))
 
     def captions(self, captions: Sequence[str]) -> Sequence[Tensor]:

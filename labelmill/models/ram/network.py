@@ -50,13 +50,16 @@ class ImageEncoder(nn.Module):
 class ZeroShot(nn.Module):
     """What the scorer itself thinks of a tag, on the whole image and in its best windows. The decoder corrects it."""
 
-    def __init__(self) -> None:
+    typical: Tensor  # the query that the others are measured from
+
+    def __init__(self, text_width: int) -> None:
         super().__init__()
-        self.weights, self.bias = nn.Parameter(torch.tensor([0.3, 0.15, 0.15])), nn.Parameter(torch.tensor(-3.0))
+        self.weights, self.bias = nn.Parameter(torch.tensor([0.03, 0.12, 0.08])), nn.Parameter(torch.tensor(-2.0))
+        self.register_buffer("typical", torch.zeros(text_width))
 
     def forward(self, views: Tensor, queries: Tensor) -> Tensor:
         with torch.autocast(views.device.type, enabled=False):
-            logits = 100 * views.float() @ queries.float().T  # [B, V, C]
+            logits = 100 * views.float() @ (queries.float() - self.typical).T  # [B, V, C]
             best = logits.topk(min(4, views.shape[1]), 1).values
             return torch.stack([logits[:, 0], best[:, 0], best.mean(1)], 2) @ self.weights + self.bias
 
@@ -85,7 +88,7 @@ class Ram(nn.Module):
         self.architecture = architecture
         self.encoder = ImageEncoder(architecture, encoder_folder) if architecture.encoder else None
         self.decoder = Decoder(architecture)
-        self.zero_shot = None if architecture.encoder else ZeroShot()
+        self.zero_shot = None if architecture.encoder else ZeroShot(architecture.text_width)
         if self.zero_shot:
             nn.init.zeros_(self.decoder.score.weight)
         sizes = (architecture.words, architecture.width, architecture.text_width, architecture.caption_layers)

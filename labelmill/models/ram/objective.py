@@ -39,9 +39,6 @@ class Tagging(Objective):
         self.model, self._teacher, self._prompt = model, teacher, prompt
         self.register_buffer("queries", queries)
 
-    def rate_factor(self, name: str) -> float:
-        return 10.0 if "zero_shot" in name else 1.0
-
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         model = self.model
         tokens = model.tokens(batch.seen)

@@ -11,8 +11,8 @@ from labelmill.models.scorer import Scorer
 _SUBJECTS = ("{a} {}", "the {}")
 _PLAIN = ["a photo with {a} {} in it.", "a photo of {a} {}.", "a photo of the {}.", "there is {a} {} in the scene."]
 _COUNTED = [f"a photo of {word} {{}}." for word in ("my", "one", "many")]
-_LOOKS = ("good", "bad", "bright", "dark", "blurry", "cropped", "close-up", "pixelated", "low resolution")
-_LOOKS += ("jpeg corrupted", "black and white")
+_LOOKS = ["good", "bad", "bright", "dark", "blurry", "cropped", "close-up", "pixelated", "low resolution"]
+_LOOKS += ["jpeg corrupted", "black and white"]
 _QUALITIES = ("nice", "cool", "weird", "small", "large", "clean", "dirty", "hard to see")
 _RENDITIONS = ("plastic", "toy", "plushie", "cartoon", "embroidered")
 TEMPLATES = [

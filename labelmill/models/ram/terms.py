@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from spacy.tokens import Doc, Token
 
 _DENIALS = {"no", "without", "not", "n't"}
+_MISTAKEN_LEMMAS = {"swinge": "swing", "singe": "sing"}
 _EMPTY_VERBS = {"be", "have", "do", "get", "go", "make", "take", "use", "show", "see", "look", "appear", "seem", "put"}
 
 
@@ -51,7 +52,7 @@ class TermFinder(PhraseFinder):
                     "scene" if scene else "object", words, 1 + nouns, [*(one.pos_ == "ADJ" for one in before), False]
                 )
             elif word.pos_ == "VERB" and (lemma := word.lemma_.lower()) not in _EMPTY_VERBS:
-                yield Term("action", [lemma], 1, [False])
+                yield Term("action", [_MISTAKEN_LEMMAS.get(lemma, lemma)], 1, [False])
             elif (
                 word.dep_ == "acomp" and word.pos_ == "ADJ" and word.lower_ not in {*UNSEEN_QUALITIES, "ready", "able"}
             ):

@@ -80,7 +80,7 @@ class Learner:
         batch = tree_map_only(Tensor, lambda tensor: tensor.to(self._device, non_blocking=True), batch)
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
             parts = self._forward(batch)
-        losses = {"loss": sum(value for name, value in parts.items() if not name.startswith("_"))}
+        losses: dict[str, Any] = {"loss": sum(value for name, value in parts.items() if not name.startswith("_"))}
         losses |= {name.lstrip("_"): value for name, value in parts.items()} if len(parts) > 1 else {}
         self._scaler.scale(losses["loss"]).backward()
         if self._plan.clip:

@@ -59,7 +59,7 @@ def _survives(whole: np.ndarray, cut: np.ndarray) -> np.ndarray:
 def blend(first: Scene, second: Scene, random: Generator) -> Scene:
     """MixUp."""
     share = random.beta(32, 32)
-    boxes, texts, masks = (None if a is None else np.concatenate([a, b]) for a, b in zip(first[1:], second[1:]))  # type: ignore[list-item]
+    boxes, texts, masks = (None if a is None else np.concatenate([a, b]) for a, b in zip(first[1:], second[1:]))
     return Scene(cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0), boxes, texts, masks)  # type: ignore[arg-type]
 
 

@@ -1,6 +1,7 @@
 """Re-parameterisation: for a fixed vocabulary, the texts and the BatchNorms become part of the weights."""
 
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +34,7 @@ class _Classifier(nn.Module):
         self.length = _linear(torch.linalg.qr(affine.double()).R.float()) if contrast.norm is None else None
         self.bias = contrast.bias
         if self.length is None:
-            self.scores.bias += contrast.bias
+            self.scores.bias.add_(contrast.bias)
 
     def forward(self, x: Tensor, texts: Tensor) -> Tensor:
         points = cells(x)
@@ -59,6 +60,7 @@ class Folded(nn.Module):
             if isinstance(module, Conv):
                 module.conv, module.bn = fuse_conv_bn_eval(module.conv, module.bn), nn.Identity()  # type: ignore[arg-type]
         # After Image-Pooling Attention, the texts depend on the image.
+        layer: Any
         for layer in model.neck.layers[: 2 if model.neck.pooling is not None else None]:
             if (guide := layer.gate.guide) is not None:
                 layer.gate.guide = _Constant(guide(texts[None]))

@@ -35,7 +35,7 @@ def to_onnx(graph: Graph, side: int, any_shape: bool = False, metadata: dict[str
     """The graph takes any number of `images`, of `side` x `side` unless it is for `any_shape`."""
     axes = {0: torch.export.Dim("batch")}
     if any_shape:
-        axes |= {axis: STRIDES[-1] * torch.export.Dim(name, max=1024) for axis, name in ((2, "rows"), (3, "columns"))}  # type: ignore[misc]
+        axes |= {axis: STRIDES[-1] * torch.export.Dim(name, max=1024) for axis, name in ((2, "rows"), (3, "columns"))}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         example = (torch.zeros(2, 3, side, side),)

@@ -74,7 +74,7 @@ class ClassifierCourse(Course[ClassifierSettings]):
         counts = count_names(self.examples.table, "labels")
         rates = torch.tensor([(counts[name] + 0.5) / (len(self.examples) + 1) for name in self._classes])
         for name in network.head_names():
-            network.get_parameter(name).copy_(rates.logit(1e-6) if name.endswith("bias") else 0)
+            network.get_parameter(name).copy_(rates.logit(1e-6) if name.endswith("bias") else torch.zeros(()))
 
     @torch.no_grad()
     def _continue(self, network: Classifier, start: dict[str, Tensor], known: list[str]) -> None:

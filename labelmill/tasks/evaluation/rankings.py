@@ -56,7 +56,7 @@ def score_classes(
     """A classifier's figures. As with ReaL, an image that has none of the classes counts in none but top-1."""
     scores, truths = label_matrices(names, examples, records, likely)
     tops, counts = scores.argmax(1), truths.sum(1)
-    answered, known = scores.any(1), counts > 0
+    answered, known = scores.max(1) > 0, counts > 0
     figures = {"mAP": mean_ap(scores[known], truths[known])}
     originals = [[one["name"] for one in example["labels"] if one["source"] == "original"] for example in examples]
     if all(len(some) == 1 for some in originals):

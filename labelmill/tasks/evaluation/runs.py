@@ -83,7 +83,8 @@ def _predict(predictor: Predictor, listed: Listed) -> tuple[list[Example], list[
     failures = [*listed.rejects, *((record["id"], record["error"]) for _, record in pairs if "error" in record)]
     pairs = [pair for pair in pairs if "error" not in pair[1]]
     if failures:
-        message = f'{len(failures):,} images of {listed.part.source} cannot be used, such as {failures[0][0]}: "{failures[0][1]}".'
+        name, reason = failures[0]
+        message = f'{len(failures):,} images of {listed.part.source} cannot be used, such as {name}: "{reason}".'
         if len(failures) > len(pairs):
             raise LabelmillError(f"{message} If they are elsewhere, set read.images.")
         files.log.warning("%s They are left out.", message)

@@ -25,7 +25,7 @@ Scene = tuple[Image.Image, tuple[int, int], list[Known]]  # with the size that t
 
 
 def tune_maskcut(truth: str, root: str | None, settings: TuneSettings) -> list[str]:
-    """`truth` is COCO instances, or a folder with a mask picture for each image of `root`. Returns the lines to show."""
+    """`truth` is COCO instances, or a folder with a mask picture for each image of `root`. Returns lines of text."""
     search, url = settings.search, files.absolute(truth)
     scenes = _instances(url, root) if url.lower().endswith(".json") else _mask_pictures(url, root)
     backbone = Backbone(str(fetch_weights(settings.features.model).folder()), *placement("auto"))

@@ -29,6 +29,7 @@ class Bootstrap(Chain):
         run = self.run
         values = self._sections("limit", "read", "write", "decide", "vocabulary", "clean")
         values |= {"source": run.source, "output": f"{run.output}/{folder}"}
+        values["scorer"] = {"model": run.settings.model.scorer}
         values["run"] = self._given.get("run", {}) | {"cache": run.cache}  # so that no stage runs twice
         return values | {section: values.get(section, {}) | some for section, some in changed.items()}
 

@@ -18,6 +18,7 @@ from labelmill.models.ram.prompts import label_queries
 from labelmill.models.ram.thresholds import calibrate
 from labelmill.models.ram.tokens import WordPieces
 from labelmill.models.ram.views import embed_views
+from labelmill.models.ram.zero_shot import typical_query
 from labelmill.models.saving import load_exactly, prefixed, under
 from labelmill.models.scorer import Scorer
 from labelmill.models.training.pictures import disturb, random_crop
@@ -57,6 +58,8 @@ class TaggerCourse(Course[RamSettings]):
         else:
             queries = label_queries(self._scorer, self._scored, about["templates"])
             self._tags = Tags(self._scored, queries, torch.full((len(queries),), 0.5))
+            if network.zero_shot:
+                network.zero_shot.typical.copy_(typical_query(self._scorer, about["templates"]))
         self._open_threshold = 0.5
         self._columns = {name: column for column, name in enumerate(job.given["trained"])}
         places = {name: place for place, name in enumerate(self._scored)}
@@ -130,7 +133,9 @@ class TaggerCourse(Course[RamSettings]):
         scores, truths = label_matrices(self._scored, examples, records, part.likely)
         known = np.isin(self._scored, part.classes)
         thresholds, self._open_threshold = calibrate(scores[:, known], truths[:, known])
-        self._tags.thresholds.fill_(self._open_threshold)[known] = torch.from_numpy(thresholds).float()
+        self._tags.thresholds.fill_(self._open_threshold)[torch.from_numpy(known)] = torch.from_numpy(
+            thresholds
+        ).float()
         return score_rankings(scores[:, known], truths[:, known], thresholds)
 
 

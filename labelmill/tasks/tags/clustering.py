@@ -49,7 +49,7 @@ def cluster_regions(images: Iterable[Regions]) -> dict[int, Looks]:
             embeddings = np.empty((min(len(rows), _MOST_PER_TAG), width), np.float16)
             for row, embedding in zip(rows.tolist(), embeddings):
                 spool.seek(row * embedding.nbytes)
-                spool.readinto(embedding)
+                spool.readinto(embedding.data)
             found[tag] = find_looks(embeddings)
     return {tag: looks for tag, looks in found.items() if looks}
 

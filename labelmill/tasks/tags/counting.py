@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from labelmill.errors import LabelmillError
 from labelmill.models.grounding.parser import Parser, find_parser
@@ -44,7 +45,7 @@ class Counts:
             for key in [key for key, count in self.images.items() if count < least]:
                 words, kind = self.commonest(key)
                 if len(words.split()) == length and _EVERYDAY.find(words, kind) is None:
-                    shorter, count = (words.partition(" ")[2], kind), self.images.pop(key)
+                    shorter, count = _named(words.partition(" ")[2], kind), self.images.pop(key)
                     self.images[_key(*shorter)] += count
                     self.words[_key(*shorter)][shorter] += count
 
@@ -53,13 +54,18 @@ def _candidates(term: Row) -> Iterator[tuple[str, str]]:
     words = term["words"]
     known = (start for start in range(len(words)) if _EVERYDAY.find(" ".join(words[start:]), term["kind"]) is not None)
     start = min(next(known, len(words)), len(words) - term["compound"])
-    yield " ".join(words[start:]), term["kind"]
+    yield _named(" ".join(words[start:]), term["kind"])
     yield from ((word, "attribute") for word, is_one in zip(words[:start], term["adjectives"]) if is_one)
 
 
-def _key(words: str, kind: str | None) -> Key:
+def _named(words: str, kind: Any) -> tuple[str, str]:
+    """Everyday synonyms merge under the first of them."""
     index = _EVERYDAY.find(words, kind)
-    return family(kind), spelling(words if index is None else _EVERYDAY.names[index])
+    return words if index is None else _EVERYDAY.names[index], kind
+
+
+def _key(words: str, kind: str | None) -> Key:
+    return family(kind), spelling(_named(words, kind)[0])
 
 
 def from_captions(counts: Counts, settings: VocabularySettings, images: int) -> list[Tag]:
@@ -70,12 +76,12 @@ def from_captions(counts: Counts, settings: VocabularySettings, images: int) -> 
     tags = {key: Tag(words, kind, (), -count) for count, words, kind, key in ranked[: settings.size]}
     for tag in _EVERYDAY.tags if settings.everyday else ():
         tags.setdefault(_key(tag.name, "object"), Tag(tag.name, "object", (), counts.images[_key(tag.name, "object")]))
-    taken = {tag.name for tag in tags.values() if family(tag.kind) == "object"}
+    taken = set[str]()
     named = []
     for tag in tags.values():
-        clashes = family(tag.kind) != "object" and tag.name in taken
+        clashes = tag.name in taken or (family(tag.kind) != "object" and _EVERYDAY.find(tag.name, "object") is not None)
         named.append(tag._replace(name=f"{tag.name} ({tag.kind})") if clashes else tag)
-        taken.add(tag.name)
+        taken.add(named[-1].name)
     return named
 
 

@@ -17,6 +17,7 @@ from labelmill.tasks.tags.regions import CheckRegions, ObjectTags
 from labelmill.tasks.tags.vocabulary import KINDS, Tag, Vocabulary, read_tags
 
 _REGIONS_PER_TAG = 3
+FLOOR_SHARE = 0.2  # of a believed box's confidence: weaker ones are evidence too, down to this
 
 
 class Stages(NamedTuple):
@@ -50,7 +51,9 @@ class Method:
         if not (self.grounder and self.scorer):
             return Stages(tagging, None, None)
         objects, family = ObjectTags(vocabulary), self.grounder.family
-        finding = self.grounder.stage(objects, family.sure if literal else family.sure / 5, _REGIONS_PER_TAG, precision)
+        finding = self.grounder.stage(
+            objects, family.sure * (1 if literal else FLOOR_SHARE), _REGIONS_PER_TAG, precision
+        )
         crops = literal or not self.scorer.pools_by_attention()
         return Stages(
             tagging,

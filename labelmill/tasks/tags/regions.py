@@ -28,7 +28,7 @@ class ObjectTags:
         return [index for index in row["candidates"] if self.vocabulary.tags[index].kind == "object"]
 
     def of(self, sample: Sample, row: Row) -> list[Row]:
-        return [{"singular": self.vocabulary.names[index].replace("_", " ")} for index in self.indices(row)]
+        return [{"singular": self.vocabulary.tags[index].words[0].replace("_", " ")} for index in self.indices(row)]
 
 
 @dataclass

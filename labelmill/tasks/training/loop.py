@@ -48,7 +48,7 @@ def train(job: Job, device: torch.device, readers: int = 0) -> None:
     interval = min(_MOST_STEPS_PER_POINT, math.ceil(job.steps / _CURVE_POINTS))
     count = min(settings.train.validations, settings.train.epochs)
     validated_at = {job.steps * number // count for number in range(1, count)}
-    losses, failures = [], {}
+    losses, failures = [], dict[str, str]()
     for batch, unreadable in Batches(course).starting_at(learner.steps_done, readers):
         torch.manual_seed(hash((settings.run.seed, learner.steps_done, rank)) % 2**63)  # for dropout
         losses.append(learner.step(course.on_device(batch)))

@@ -92,7 +92,7 @@ def gather(run: FlowRun[S], exact: bool | None = None) -> Data:
 
 
 def _list(run: FlowRun[S], source: Source, number: int) -> Listed:
-    read = run.settings.read.model_dump() | {"images": source.images}
+    read: dict[str, Any] = run.settings.read.model_dump() | {"images": source.images}
     listed = list_examples(files.absolute(source.path), ReadOptions("label", **read, scratch=run.scratch), number)
     if not len(listed.table) + len(listed.rejects):
         raise LabelmillError(f"The source {source.path} holds no images.")

@@ -58,9 +58,7 @@ def publish_model(run: FlowRun, job: Job, data: Data) -> TrainingSummary:
     check_readable(run, outcome["failures"].values(), job.count + len(data.validation))
     rejects = sorted({*data.rejects, *outcome["failures"].items()})
     if rejects:
-        run.note(
-            f'{len(rejects):,} images could not be used, such as {rejects[0][0]}: "{rejects[0][1]}". See rejected.parquet.'
-        )
+        run.note(f'{len(rejects):,} images could not be used, such as {rejects[0][0]}: "{rejects[0][1]}".')
     first, metrics = outcome["validation"][0], _figures(outcome["validation"][-1])
     before = _figures(first) if first["step"] == 0 else None
     cards = list(filter(None, (_card(*pair) for pair in outcome["shown"])))
