@@ -1,21 +1,39 @@
 """relabel-imagenet from source to dataset, with real weights where they can be had."""
 
 import json
+import shutil
+import subprocess
+import sys
+from functools import partial
 
+import httpx
 import numpy as np
+import psutil
 import pytest
 import torch
 from PIL import Image, ImageOps
 from pycocotools import mask as coco
+from pycocotools.coco import COCO
 
 import labelmill
 from labelmill.errors import LabelmillError
+from labelmill.models.teacher import read_relabel_map
 from labelmill.settings.relabel import DecideSettings, RelabelSettings
 from labelmill.storage import masks
 from labelmill.storage.samples import Sample
 from labelmill.tasks.classes import Classes, classes_of
+from labelmill.tasks.relabel.ambiguity import count_partners
 from labelmill.tasks.relabel.decide import decide
-from tests.helpers import assert_accounts_for, make_source, photo, records, rejects
+from tests.helpers import (
+    assert_accounts_for,
+    command,
+    listening_addresses,
+    make_source,
+    photo,
+    records,
+    rejects,
+    train_here,
+)
 
 QUICK = {"features": {"size": 224}, "run": {"workers": 1}}
 SUBJECTS = {"cat": "chelsea", "coffee": "coffee", "rocket": "rocket"}
@@ -99,6 +117,132 @@ def test_a_saved_labeler_labels_another_source(trained, tmp_path):
         labelmill.relabel_imagenet(tmp_path / "source", tmp_path / "other", **brought, **QUICK)
 
 
+def test_a_wrong_original_label_is_the_top_suspect(trained, tmp_path):
+    for name, subject in (("cat/right", "chelsea"), ("rocket/wrong", "coffee"), ("coffee/right", "coffee")):
+        save(variant(subject, 77), tmp_path / f"source/{name}.jpg")
+    labelmill.relabel_imagenet(tmp_path / "source", tmp_path / "out", labeler={"path": trained[0] / "out"}, **QUICK)
+    rows = labelmill.open_dataset(tmp_path / "out").annotations()
+    assert [(row["id"], row["likelier_label"]) for row in rows if row["suspicion"] > 0.5] == [
+        ("rocket/wrong.jpg", "coffee")
+    ]
+    assert "Likelier: coffee" in (tmp_path / "out/report.html").read_text()
+
+
+def test_the_labelers_maps_and_its_mask_filter_find_each_half_of_the_pair(trained, tmp_path, capsys):
+    dataset = trained[0] / "out"
+    assert command(capsys, "export", dataset, "--format", "label-maps", "--output", tmp_path / "maps")[0] == 0
+    assert torch.load(tmp_path / "maps/cat/pair.pt").shape == (2, 3, 15, 15)
+    logits = read_relabel_map((tmp_path / "maps/cat/pair.pt").read_bytes(), 3)
+    assert [half.mean((0, 1)).argmax() for half in (logits[:, :7], logits[:, 8:])] == [0, 1]
+
+    halves = [{"id": x, "image_id": 1, "segmentation": [[x, 0, x + 240, 0, x + 240, 180, x, 180]]} for x in (0, 240)]
+    (tmp_path / "in.json").write_text(
+        json.dumps({"images": [{"id": 1, "file_name": "cat/pair.png"}], "annotations": halves})
+    )
+    arguments = ["filter-masks", dataset, "--masks", tmp_path / "in.json", "--images", trained[0] / "source"]
+    assert command(capsys, *arguments, "--output", tmp_path / "in.json")[0] == 1
+    assert "Kept 0 of 2" in command(capsys, *arguments, "--output", tmp_path / "kept.json", "--threshold", 1.1)[1]
+    command(capsys, *arguments, "--output", tmp_path / "kept.json")
+    assert [one["labeler_class"] for one in json.loads((tmp_path / "kept.json").read_text())["annotations"]] == [
+        "cat",
+        "coffee",
+    ]
+
+
+def test_the_search_prefers_a_tau_that_finds_the_object(tmp_path, capsys):
+    scene, mask = Image.new("RGB", (300, 300), "white"), Image.new("L", (300, 300))
+    scene.paste(photo("chelsea").resize((160, 140)), (60, 90))
+    mask.paste(255, (60, 90, 220, 230))
+    save(scene, tmp_path / "images/a.jpg"), save(mask, tmp_path / "masks/a.png")
+    settings = ["features.size=224", 'search.features=["values"]', "search.taus=[0.99, 0.2]", "search.pooled=1"]
+    out = command(
+        capsys, "tune-maskcut", "--truth", tmp_path / "masks", "--images", tmp_path / "images", "--set", *settings
+    )[1]
+    assert "reach 1.000" in out and 'maskcut.cuts=[{"feature": "values", "tau": 0.2, "n": 3}]' in out
+
+
+@pytest.mark.slow
+def test_the_box_labeller_ranks_a_dragged_box_and_saves_the_choice(trained, page, tmp_path):
+    save(side_by_side(), tmp_path / "images/<b>pair.png")
+    arguments = ["annotate", trained[0] / "out", "--images", tmp_path / "images", "--output", tmp_path / "boxes.json"]
+    server = psutil.Popen([sys.executable, "-m", "labelmill", *arguments], stdout=subprocess.PIPE, text=True)
+    try:
+        url = server.stdout.readline().split()[1]
+        assert listening_addresses(server) == {"127.0.0.1"}
+        assert httpx.get(url.rsplit("/", 2)[0] + "/about").status_code == 404
+        assert (
+            httpx.put(f"{url}images/0/boxes", json=[], headers={"Origin": "http://elsewhere.invalid"}).status_code
+            == 403
+        )
+        page.goto(url)
+        page.get_by_text("<b>pair.png").wait_for()
+        frame = page.locator("#picture").bounding_box()
+        for left, name in ((0.05, "cat"), (0.55, "coffee")):
+            page.mouse.move(frame["x"] + left * frame["width"], frame["y"] + 0.1 * frame["height"])
+            page.mouse.down()
+            page.mouse.move(frame["x"] + (left + 0.4) * frame["width"], frame["y"] + 0.9 * frame["height"])
+            page.mouse.up()
+            page.get_by_role("button", name=f"1. {name}").click()
+            page.locator("#saved").get_by_text(name).wait_for()
+        page.reload()
+        page.get_by_role("button", name="Remove").first.click()
+        page.locator("#saved").get_by_text("cat").wait_for(state="detached")
+    finally:
+        server.terminate()
+        server.communicate()
+    saved = COCO(tmp_path / "boxes.json")
+    (box,) = saved.anns.values()
+    assert saved.cats[box["category_id"]]["name"] == "coffee" and box["bbox"] == pytest.approx(
+        [264, 18, 192, 144], abs=1.5
+    )
+
+
+@pytest.mark.slow
+def test_training_waits_for_labels_that_pass_the_gate(trained, tmp_path):
+    def run(present):
+        boxes = [
+            {"id": n, "image_id": 1, "category_id": name, "bbox": [0, 0, 240, 180]} for n, name in enumerate(present)
+        ]
+        images = [{"id": 1, "file_name": "pair.png", "width": 480, "height": 180}]
+        truth = {
+            "images": images,
+            "annotations": boxes,
+            "categories": [{"id": name, "name": name} for name in SUBJECTS],
+        }
+        (tmp_path / "truth.json").write_text(json.dumps(truth))
+        label = {"labeler": {"path": str(trained[0] / "out")}, "features": QUICK["features"]}
+        steps = {"label": label, "train": {"model": {"name": "test_resnet"}, "train": {"batch_size": 2}}}
+        settings = {
+            "steps": steps,
+            "gate": {"truth": tmp_path / "truth.json"},
+            "train": {"epochs": 1},
+            "run": QUICK["run"],
+        }
+        return labelmill.label_check_train(tmp_path / "source", tmp_path / "out", **settings)
+
+    save(side_by_side(), tmp_path / "source/cat/pair.png")
+    with pytest.raises(LabelmillError, match=r"precision 0\.000 \(needs 0\.5\).*nothing was trained"):
+        run(["cat", "rocket"])
+    assert not (tmp_path / "out/trained").exists()
+    run(["cat", "coffee"])
+    (source,) = json.loads((tmp_path / "out/metrics.json").read_text())["lineage"]["sources"]
+    assert (source["source"], source["version"], source["samples"]) == (
+        str(tmp_path / "out/dataset/index-v1.json"),
+        "v1",
+        1,
+    )
+    assert labelmill.load_predictor(tmp_path / "out").names == list(SUBJECTS)
+
+
+def test_partners_are_counted_without_the_sources_own_images(tmp_path):
+    names = classes_of(["n02085620"]).names
+    (tmp_path / "real.json").write_text(json.dumps([[1, 2]] * 8 + [[1]] * 2 + [[2]] * 30))
+    ambiguity = count_partners(str(tmp_path / "real.json"), names, ["x_val_00000001.JPEG", "x_val_00000002.JPEG"])
+    assert ambiguity.partners == {1: {2: 0.75}}
+    assert ambiguity.propagated({1: 0.8, 2: 0.1}) == {2: pytest.approx(0.7)} and ambiguity.propagated({2: 1}) == {}
+    assert ambiguity.passing({1: 0.8}, {2: 0.05}) == {2: 0.8} and ambiguity.passing({1: 0.8}, {}) == {}
+
+
 def test_the_labeler_is_kept_when_images_are_added_unless_asked(engine, tiny_backbones, tmp_path):
     def relabel(**run):
         features = {"model": tiny_backbones["dinov2"], "size": 56}
@@ -129,7 +273,8 @@ def test_the_paper_preset_on_tiny_backbones_with_relabels_maps(engine, tiny_back
         torch.save(torch.stack([logits, classes]), (tmp_path / "maps" / name).with_suffix(".pt"))
     cuts = RelabelSettings.presets["paper"]["maskcut"]["cuts"]
     families = ("dinov3", "registers", "registers", "dino")
-    labelmill.relabel_imagenet(
+    relabel = partial(
+        labelmill.relabel_imagenet,
         tmp_path / "source",
         tmp_path / "out",
         preset="paper",
@@ -142,12 +287,26 @@ def test_the_paper_preset_on_tiny_backbones_with_relabels_maps(engine, tiny_back
         teacher={"maps": tmp_path / "maps"},
         run={"workers": 1},
     )
+    relabel()
     assert_accounts_for(tmp_path / "out", ids)
     assert rejects(tmp_path / "out") == {ids[0]: "it has no label map"}
     found = records(tmp_path / "out").values()
     assert all(record["labels"][0]["index"] == wordnet[record["id"][:9]] for record in found)
     assert {region["index"] for record in found for region in record["regions"]} == {0, 281}
-    assert json.loads((tmp_path / "out/index.json").read_text())["classes"][281] == "tabby"
+    index = labelmill.open_dataset(tmp_path / "out").index
+    assert index["classes"][281] == "tabby"
+
+    shutil.copy(tmp_path / "maps" / ids[2].replace(".jpg", ".pt"), tmp_path / "maps" / ids[0].replace(".jpg", ".pt"))
+    relabel()
+    assert labelmill.open_dataset(tmp_path / "out").index["lineage"]["fitted"] == index["lineage"]["fitted"]
+    model = {"name": "test_resnet", "resolution": 32}
+    train = {"epochs": 1, "batch_size": 5, "targets": "maps", "maps": tmp_path / "maps"}
+    assert (
+        train_here(
+            "train-classifier", tmp_path / "out", tmp_path / "run", preset="paper", model=model, train=train
+        ).images
+        == 25
+    )
 
 
 def test_wordnet_ids_get_imagenets_indices_and_distinct_names():
@@ -170,6 +329,7 @@ def test_label_strategies(settings, labels, regions):
     row = {"width": 2, "height": 2, "masks": [masks.encode(np.eye(2, dtype=bool), (2, 2))["counts"]] * 5}
     row |= {"mask_classes": [0, 1, 1, 2, 3], "mask_scores": [0.6, 0.8, 0.7, 0.3, 0.01]}
     row |= {"mask_repeats": [False, False, True, False, False], "predicted_class": 2, "predicted_score": 0.45}
+    row |= {"suspicion": 0.1, "likely_classes": [1], "likely_scores": [0.8]}
     verdict = decide(DecideSettings(**settings), Classes(list("abcd"), list("abcd")), Sample("x", label="a"), row)
     assert {label["name"]: label["score"] for label in verdict.labels} == labels
     assert (len(verdict.regions), len(verdict.dropped)) == (regions, 5 - regions)

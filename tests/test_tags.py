@@ -34,6 +34,7 @@ def terms():
     [
         ("Two dogs ran on the beach.", {"dog": "object", "run": "action", "beach": "scene"}),
         ("A man eats a hot dog", {"man": "object", "eat": "action", "hot dog": "object"}),
+        ("A small dog runs.", {"dog": "object", "run": "action", "small": "attribute"}),
         ("The car is red.", {"car": "object", "red": "attribute"}),
         ("An orange cat on a couch", {"cat": "object", "orange (attribute)": "attribute", "sofa": "object"}),
         ("A photo of a horse with no saddle", {"horse": "object"}),
@@ -47,9 +48,9 @@ def test_a_caption_is_parsed_into_tags_of_four_kinds(terms, caption, expected):
 
 
 def test_synonyms_and_rare_compounds_count_together_before_the_cut(terms):
-    found = terms("a bike and a bike", "two bicycles", "a steam locomotive", "a diesel locomotive", "a zeppelin")
+    found = terms("a bike and a bike", "two bicycles", "A police horse walks.", "A race horse is there.", "a zeppelin")
     tags = from_captions(Counts(found), VocabularySettings(everyday=False, min_images=2), 5)
-    assert [(tag.name, tag.images) for tag in tags] == [("bicycle", 2), ("locomotive", 2)]
+    assert [(tag.name, tag.images) for tag in tags] == [("bicycle", 2), ("horse", 2)]
     vocabulary = Vocabulary(
         [Tag("Skis", "object"), Tag("dog", "object"), Tag("hot-dog", "object"), Tag("orange", "object")]
     )
@@ -188,7 +189,7 @@ def test_the_whole_model_overfits_writes_captions_and_moves_to_a_higher_resoluti
     for name, colour in (("ant", "red"), ("bee", "blue")):
         (tmp_path / "in" / name).mkdir(parents=True)
         Image.new("RGB", (40, 40), colour).save(tmp_path / f"in/{name}/0.png")
-    train = {"epochs": 40, "batch_size": 2, "rate": 3e-3, "validations": 1}
+    train = {"epochs": 120, "batch_size": 2, "rate": 1e-3, "validations": 1}
     summary = train_here(
         "train-ram", tmp_path / "in", tmp_path / "run", model=tiny_ram(tiny_swin, tiny_clip), train=train
     )

@@ -11,7 +11,7 @@ from labelmill.models.pooling import cell_weights, with_whole_image
 from labelmill.models.scorer import Scorer
 
 _PROMPT = "a photo with a {} in it."
-_SAME_MEANING = 0.925  # "woman" is no rival of "person"
+SAME_MEANING = 0.925  # "woman" is no rival of "person"
 _TOUCHING = 0.25
 
 
@@ -23,7 +23,7 @@ class RegionScorer:
         named, rivals = (
             scorer.embed_vocabulary([_PROMPT.format(name) for name in names]) for names in (classes, words)
         )
-        self._texts = torch.cat([named, rivals[(rivals @ named.T).amax(1) < _SAME_MEANING]]) * scorer.scale
+        self._texts = torch.cat([named, rivals[(rivals @ named.T).amax(1) < SAME_MEANING]]) * scorer.scale
 
     def __call__(self, tokens: Tensor, coverages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each class's logit on the whole image [C], and its log-odds on each mask and each mask's best part [R, C].

@@ -2,7 +2,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from labelmill.settings.base import FlowSettings, Location, Names, Section, Settings, Share
+from labelmill.settings.base import ClusterSettings, Count, FlowSettings, Location, Names, Section, Settings, Share
 from labelmill.settings.classifier import ClassifierSettings
 from labelmill.settings.ground import GroundSettings
 from labelmill.settings.ram import RamSettings
@@ -47,9 +47,30 @@ class GateSettings(Section):
     """The least recall."""
 
 
+class GatedRunSettings(ClusterSettings):
+    workers: Count | None = None
+    """How many workers both flows have."""
+
+
+class GatedDecideSettings(Section):
+    threshold: Share | None = None
+    """The labelling flow's threshold. By default its own."""
+
+
+class GatedTrainSettings(Section):
+    epochs: Count | None = None
+    """The trainer's epochs. By default its own."""
+
+
 class GatedSettings(FlowSettings):
     """Label what is new, check it against a labelled sample, and train only if it passes."""
 
+    run: GatedRunSettings = GatedRunSettings()
+    """Where and how the work runs."""
+    decide: GatedDecideSettings = GatedDecideSettings()
+    """Which labels are kept."""
+    train: GatedTrainSettings = GatedTrainSettings()
+    """How long the model is trained."""
     steps: StepSettings = StepSettings()
     """The two flows."""
     gate: GateSettings = GateSettings()

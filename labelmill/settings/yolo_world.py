@@ -19,6 +19,8 @@ class DetectorSettings(Section):
     """A pretrained timm model with strides 8, 16 and 32; `none` is Darknet from scratch."""
     init: Location | None = None
     """Fine-tune this run, or these imported weights. Their size, version, backbone and text encoder are kept."""
+    priors: bool = by_preset(True)
+    """Start with small boxes and bolder scores, so that a short run learns small objects too."""
     fusion: bool = True
     """Off, the neck does not see the texts: the closed-set model."""
     masks: bool = False
@@ -68,7 +70,7 @@ class YoloWorldSettings(TrainingSettings):
             "train": {"epochs": 50, "batch_size": 32, "mosaic": 0.9},
         },
         "paper": {
-            "model": {"size": "L", "version": "v1", "resolution": 640, "backbone": None},
+            "model": {"size": "L", "version": "v1", "resolution": 640, "backbone": None, "priors": False},
             "text": {"model": OPENAI_CLIP, "centre": False},
             "train": {
                 "epochs": 100,

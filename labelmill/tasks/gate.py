@@ -24,13 +24,15 @@ class Gate(Chain):
         super().__init__(run)
 
     def _values(self, source: str, folder: str, shared: tuple[str, ...], own: dict[str, Any]) -> dict[str, Any]:
-        given = self.run.settings.given()
+        given = self.run.settings.model_dump(mode="json", exclude_unset=True, exclude_none=True)
         values = {name: given[name] for name in shared if name in given}
         values |= {name: values.get(name, {}) | section for name, section in own.items()}
         return values | {"source": source, "output": f"{self.run.output}/{folder}"}
 
     def labelling(self) -> dict[str, Any]:
-        return self._values(self.run.source, "dataset", ("limit", "read", "run"), self.run.settings.steps.label)
+        return self._values(
+            self.run.source, "dataset", ("limit", "read", "run", "decide"), self.run.settings.steps.label
+        )
 
     def check(self, folder: str) -> dict[str, Any]:
         """Returns the trainer's settings, which name the very version that passed."""
@@ -47,4 +49,6 @@ class Gate(Chain):
                 f"Version {version} of {folder} has {measured}, so nothing was trained. Any earlier model stays."
             )
         self.run.note(f"Version {version} passed the gate, with {measured}.")
-        return self._values(f"{folder}/index-{version}.json", "trained", ("run",), self.run.settings.steps.train)
+        return self._values(
+            f"{folder}/index-{version}.json", "trained", ("run", "train"), self.run.settings.steps.train
+        )

@@ -182,6 +182,15 @@ def test_through_rays_client_port_as_on_kubernetes(s3, cluster, start, undisturb
     assert_as_undisturbed("s3://data/client", s3, undisturbed)
 
 
+def test_two_trainers_stream_from_s3_behind_rays_client_port(s3, cluster, undisturbed):
+    settings = ["model.name=test_resnet", "model.resolution=32", "train.epochs=1", "run.workers=2"]
+    settings.append(f"run.address=ray://127.0.0.1:{cluster.client_port}")
+    places = ["--source", "s3://data/calm", "--output", "s3://data/run", "--preset", "cpu"]
+    done = cli("train-classifier", *places, "--set", *settings, env=cluster.environment)
+    assert done.returncode == 0, done.stderr
+    assert labelmill.load_predictor("s3://data/run").names == ["red", "ant", "bee", "cat"]
+
+
 def test_a_node_killed(s3, cluster, start, undisturbed, tmp_path):
     """Last, because the cluster stays a node short."""
     driver = start("s3://data/node", seconds=0.15)

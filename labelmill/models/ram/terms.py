@@ -38,6 +38,7 @@ class TermFinder(PhraseFinder):
         return "attribute" if head.pos_ in ("ADJ", "ADV") else "object"
 
     def _terms(self, caption: str, parsed: "Doc") -> Iterator[Term]:
+        _recover_verbs(parsed)
         for word in parsed:
             if not word.is_alpha or _is_denied(word):
                 continue
@@ -57,6 +58,18 @@ class TermFinder(PhraseFinder):
                 word.dep_ == "acomp" and word.pos_ == "ADJ" and word.lower_ not in {*UNSEEN_QUALITIES, "ready", "able"}
             ):
                 yield Term("attribute", [word.lower_], 1, [False])
+
+
+def _recover_verbs(parsed: "Doc") -> None:
+    """The parser takes "a dog runs" for a plural noun, which "a" rules out."""
+    for word in parsed[1:]:
+        subject, before = word.nbor(-1), list(word.lefts)
+        singular_article = any(one.lower_ in ("a", "an", "one") for one in before)
+        counted = any(one.lower_ in ("few", "couple", "dozen", "group") for one in before)
+        if word.tag_ == "NNS" and subject.dep_ == "compound" and singular_article and not counted:
+            for modifier in before[:-1]:
+                modifier.head = subject
+            word.pos_, subject.dep_ = "VERB", "nsubj"
 
 
 def _is_denied(word: "Token") -> bool:

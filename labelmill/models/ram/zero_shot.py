@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from labelmill.models.grounding.box_scorer import phrase_bank
 from labelmill.models.ram.prompts import label_queries
+from labelmill.models.ram.words import everyday_objects
+from labelmill.models.region_scorer import SAME_MEANING
 from labelmill.models.scorer import Scorer
 
-_SLOPE, _BIAS = 0.6, -6.4  # a logistic model of "the tag is in the image"; docs/tags.md says how it was fitted
+# A logistic model of "the tag is in the image". docs/tags.md says how it was fitted.
+_SLOPE, _LEAD, _BIAS = 0.6, 0.5, -6.4
+_RIVALS, _MOST_LEAD = 16, 6
 
 
 def typical_query(scorer: Scorer, templates: int = 1) -> Tensor:
@@ -17,13 +22,22 @@ def typical_query(scorer: Scorer, templates: int = 1) -> Tensor:
 
 
 class TagScorer:
+    """No tag's odds depend on which other tags there are."""
+
     def __init__(self, scorer: Scorer, names: Sequence[str]) -> None:
-        self._directions = (label_queries(scorer, names, 1) - typical_query(scorer)) * scorer.scale * _SLOPE
+        queries, typical = label_queries(scorer, names, 1), typical_query(scorer)
+        rivals = torch.cat(
+            [label_queries(scorer, some, 1) for some in (phrase_bank(), [one[0] for one in everyday_objects()])]
+        )
+        self._same = rivals @ queries.T > SAME_MEANING
+        self._tags, self._rivals = ((vectors - typical) * scorer.scale for vectors in (queries, rivals))
 
     def region_odds(self, embedded: Tensor) -> Tensor:
-        """Unit vectors [..., D] to log-odds [..., C]. No tag's depend on the other tags."""
-        return embedded @ self._directions.T + _BIAS
+        """Unit vectors [..., D] to log-odds [..., C]."""
+        return _SLOPE * embedded @ self._tags.T + _BIAS
 
     def odds(self, views: Tensor) -> Tensor:
-        """[B, V, D] to [B, C]: a tag is as likely as its best view makes it."""
-        return self.region_odds(views).amax(1)
+        """[B, V, D] to [B, C]. A tag is as likely as its best view makes it, and likelier if it is the main subject."""
+        best, rivals = (views[:, 0] @ self._rivals.T).topk(_RIVALS)
+        lead = views[:, 0] @ self._tags.T - best[..., None].masked_fill(self._same[rivals], -torch.inf).amax(1)
+        return self.region_odds(views).amax(1) + _LEAD * lead.clamp(0, _MOST_LEAD)

@@ -1,6 +1,7 @@
 """YOLO-World (Cheng et al., 2024): a backbone, RepVL-PAN, and a head that scores every point against every text."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -158,6 +159,20 @@ class YoloWorld(nn.Module):
         for name, bias in self.boxes.named_parameters():
             if name.endswith(".2.bias"):
                 nn.init.ones_(bias)
+
+    @torch.no_grad()
+    def start_from_priors(self) -> None:
+        """The paper's first boxes are 15 strides wide. They hardly overlap a small object, which then teaches nothing.
+
+        These are about three wide, and their scores are neither as low nor as slow to move.
+        """
+        for name, parameter in self.named_parameters():
+            if name.startswith("boxes.") and name.endswith(".2.bias"):
+                parameter.copy_(-0.7 * (torch.arange(BINS) - 1).abs().repeat(4))
+            elif re.fullmatch(r"contrasts\.\d\.bias", name):
+                parameter += 2
+            elif name.endswith("logit_scale"):
+                parameter.clamp_(min=0.3)
 
     def forward(self, images: Tensor, texts: Tensor) -> Outputs:
         """images: [B, 3, H, W] from 0 to 1, with sides that 32 divides; texts: unit vectors [B or 1, C, D]."""

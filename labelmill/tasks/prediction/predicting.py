@@ -18,11 +18,11 @@ _DECODERS = min(8, os.cpu_count() or 1)
 _DRAWN_SIDES = (480, 1600)
 
 
-def load_predictor(run: str | os.PathLike[str], prompts: Sequence[str] = (), **settings: Any) -> Predictor:
+def load_predictor(path: str | os.PathLike[str], prompts: Sequence[str] = (), **settings: Any) -> Predictor:
     """A function from a PIL image to its record. Takes each section of `predict`'s settings as a dictionary."""
     from labelmill.models.device import keep_freed_memory
 
-    parsed, model = PredictSettings.parse(settings), open_model(os.fspath(run))
+    parsed, model = PredictSettings.parse(settings), open_model(os.fspath(path))
     prompts = list(dict.fromkeys([prompts] if isinstance(prompts, str) else prompts))
     if not all(map(str.strip, prompts)):
         raise LabelmillError("A prompt is blank.")

@@ -113,11 +113,11 @@ def _work(job: Job, layout: Layout) -> None:
     torch.set_num_threads(threads)
     cv2.setNumThreads(0)
     device = get_device()
-    if layout.gpus:
+    if on_gpu := device.type == "cuda":
         torch.cuda.set_device(device)
     if layout.actors > 1:
-        _join_group("nccl" if layout.gpus else "gloo")
-    train(job, device, readers=min(threads, _MOST_READERS) if layout.gpus else 0)
+        _join_group("nccl" if on_gpu else "gloo")
+    train(job, device, readers=min(threads, _MOST_READERS) if on_gpu else 0)
 
 
 def _join_group(backend: str) -> None:

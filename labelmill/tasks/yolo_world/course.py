@@ -84,6 +84,8 @@ class DetectorCourse(Course[YoloWorldSettings]):
             raise LabelmillError(f"model.backbone cannot give feature maps: {error}") from None
         if getattr(network.backbone, "strides", STRIDES) != STRIDES:
             raise LabelmillError("model.backbone must be a convolutional network with strides 8, 16 and 32.")
+        if self.settings.model.priors:
+            network.start_from_priors()
         network.load_state_dict(under("model", self._start), strict=False)  # fusion may go, and masks may come
         if self.job.about["architecture"]["backbone"]:
             network.backbone.freeze_early_layers()  # type: ignore[operator]

@@ -1,0 +1,126 @@
+"""Any records go through the shards and every export, and come back the same."""
+
+import csv
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+import webdataset
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from labelmill.storage.dataset import Dataset
+from labelmill.storage.exports import export
+from labelmill.storage.images import encode_jpeg
+from labelmill.storage.index import encode_index
+from labelmill.storage.samples import Sample
+from labelmill.storage.sources.options import ReadOptions
+from labelmill.storage.spreadsheets import unguarded
+from labelmill.tasks.deciding import Labelled
+from labelmill.tasks.relabel.witnesses import map_url
+from labelmill.tasks.training.sources import list_examples
+from labelmill.tasks.writing import write_tar
+
+CLASSES = ["dog", "=1+1", "<b>café</b>", 'a, "b"', "猫"]
+WIDTH, HEIGHT = 40, 24
+TEXT = st.text(st.characters(exclude_categories=["Cs"]), max_size=12)
+IDS = st.sampled_from(["a.jpg", "a.b.jpg", "x/a.jpg", "../../up.jpg", "=cmd.jpg", "'=a.jpg", "é 猫.JPG", "n" * 300])
+
+
+@st.composite
+def record_of(draw, name):
+    caption, regions = draw(TEXT), []
+    for index in draw(st.lists(st.integers(0, len(CLASSES) - 1), min_size=1, max_size=3)):
+        (left, right), (top, bottom) = (
+            sorted(draw(st.sets(st.integers(0, 4 * side), min_size=2, max_size=2))) for side in (WIDTH, HEIGHT)
+        )
+        span = [len(caption), len(caption) + len(CLASSES[index])] if draw(st.booleans()) else None
+        caption += CLASSES[index] + draw(TEXT) if span else ""
+        region = {"name": CLASSES[index], "index": index, "score": draw(st.integers(5000, 10_000)) / 10_000}
+        regions.append(region | {"box": [edge / 4 for edge in (left, top, right, bottom)], "span": span, "mask": None})
+    labels = {
+        one["index"]: {key: one[key] for key in ("name", "index", "score")} | {"source": "region"} for one in regions
+    }
+    sizes = {"id": name, "width": WIDTH, "height": HEIGHT}
+    return sizes | {"captions": [caption] * bool(caption), "labels": list(labels.values()), "regions": regions}
+
+
+def publish(folder, records):
+    jpeg = encode_jpeg(Image.new("RGB", (WIDTH, HEIGHT)))
+    (folder / "image.jpg").write_bytes(jpeg)
+    kept = [Labelled(Sample(one["id"], str(folder / "image.jpg"), len(jpeg)), None, one, []) for one in records]
+    written = write_tar(str(folder), "v1/0", kept, label_indices={}, threads=0, with_tar=True, advance=lambda _: None)
+    index = {"labelmill_format": 1, "classes": CLASSES, "shardlist": [written.tar], "annotations": [written.table]}
+    (folder / "index.json").write_bytes(encode_index(index))
+    return Dataset(str(folder))
+
+
+def read_back(path):
+    return list_examples(str(path), ReadOptions("label", scratch=str)).table.to_pylist()
+
+
+def named(rows, column, field):
+    return [[(one["name"], pytest.approx(one[field], abs=1e-4)) for one in row[column]] for row in rows]
+
+
+def plain(rows, column, field):
+    return [[(one["name"], one[field]) for one in row[column]] for row in rows]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(IDS, min_size=1, max_size=4, unique=True).flatmap(lambda ids: st.tuples(*map(record_of, ids)).map(list))
+)
+def test_records_survive_shards_and_every_export(records):
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch, "deep/inside")
+        root.mkdir(parents=True)
+        dataset, boxes = publish(root, records), named(records, "regions", "box")
+        shard = webdataset.WebDataset(dataset.tar_url(0), shardshuffle=False)
+        assert [record for _, record in dataset] == [json.loads(sample["json"]) for sample in shard] == records
+        for name in ("coco", "goldg", "odvg", "yolo", "csv", "ram", "imagenet-tsv"):
+            export(dataset, name, f"{root}/{name}")
+        export(dataset, "csv", f"{root}/alone.csv")
+        assert list(Path(scratch).iterdir()) == [root.parent] and list(root.parent.iterdir()) == [root]
+
+        for name in ("coco", "goldg"):
+            assert plain(read_back(root / name / "annotations.json"), "regions", "box") == boxes
+        assert plain(read_back(root / "imagenet-tsv/annotations.tsv"), "labels", "score") == named(
+            records, "labels", "score"
+        )
+        lines = [json.loads(line)["grounding"] for line in (root / "odvg/annotations.jsonl").read_bytes().splitlines()]
+        assert [
+            [(one["caption"][slice(*box["tokens_positive"][0])], box["bbox"]) for box in one["regions"]]
+            for one in lines
+        ] == boxes
+        used = sorted({one["index"] for record in records for one in record["regions"]})
+        for row, expected in zip(dataset.annotations(["key"]), boxes):
+            cells = (
+                map(float, line.split())
+                for line in (root / f"yolo/labels/train/{row['key']}.txt").read_text().splitlines()
+            )
+            corners = [
+                (
+                    CLASSES[used[int(n)]],
+                    [(x - w / 2) * WIDTH, (y - h / 2) * HEIGHT, (x + w / 2) * WIDTH, (y + h / 2) * HEIGHT],
+                )
+                for n, x, y, w, h in cells
+            ]
+            assert corners == expected
+        tagged = json.loads((root / "ram/annotations.json").read_text())
+        assert [one["union_label_id"] for one in tagged] == [
+            sorted(one["index"] for one in row["labels"]) for row in records
+        ]
+        _, *rows = csv.reader(io.StringIO((root / "alone.csv").read_text("utf-8")))
+        assert not any(cell.startswith("=") for row in rows for cell in row)
+        assert [(unguarded(path), unguarded(tags).split("|")) for path, tags, _ in rows] == [
+            (record["id"], [label["name"] for label in record["labels"]]) for record in records
+        ]
+
+
+@given(st.lists(st.sampled_from(["..", ".", "", "a", "b.jpg"]), min_size=1).map("/".join))
+def test_no_id_puts_a_label_map_outside_its_folder(name):
+    assert Path(map_url("/maps", name)).resolve().is_relative_to("/maps")
