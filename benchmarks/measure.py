@@ -1,5 +1,6 @@
 """Time a command, and watch the memory of every process that it starts."""
 
+import json
 import os
 import subprocess
 import sys
@@ -60,3 +61,18 @@ def race(runners, rounds):
             run()
             times[name].append(time.perf_counter() - started)
     return {name: median(some[2:]) for name, some in times.items()}
+
+
+def coco_part(source, target, start, stop, first_caption=False):
+    """Some images of a COCO file, in the order of their names, as a file with a link to `images` beside it."""
+    content = json.loads(Path(source).read_text())
+    images = sorted(content["images"], key=lambda image: image["file_name"])[start:stop]
+    ids = {image["id"] for image in images}
+    annotations = [one for one in content["annotations"] if one["image_id"] in ids]
+    if first_caption:
+        annotations = list({one["image_id"]: one for one in reversed(annotations)}.values())
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if not (target.parent / "images").exists():
+        (target.parent / "images").symlink_to(Path(source).parent.absolute() / "images")
+    target.write_text(json.dumps(content | {"images": images, "annotations": annotations}))
+    return target

@@ -1,10 +1,17 @@
-"""Pictures of coloured shapes, as COCO instances. One pair of a colour and a shape can be left out."""
+"""Does YOLO-World learn coloured shapes, and name a pair of a colour and a shape that it never saw?
+
+python -m benchmarks.shapes FOLDER
+"""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+
+import labelmill
+from labelmill.storage.boxes import iou
 
 COLOURS = {"red": (220, 40, 40), "green": (40, 170, 60), "blue": (40, 80, 220), "yellow": (235, 215, 40)}
 NAMES = [f"{colour} {shape}" for colour in COLOURS for shape in ("circle", "square", "triangle")]
@@ -37,3 +44,25 @@ def make_shapes(folder, count, seed=0, names=NAMES, side=256):
     path = Path(folder, "instances.json")
     path.write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
     return path
+
+
+def main(folder, unseen="red circle"):
+    source = make_shapes(folder / "train", 400, 0, [name for name in NAMES if name != unseen])
+    print(*labelmill.train_yolo_world(source, folder / "run", preset="cpu", train={"epochs": 20}).lines(), sep="\n")
+    truth, predict = (
+        json.loads(make_shapes(folder / "test", 200, 1).read_text()),
+        labelmill.load_predictor(folder / "run", NAMES),
+    )
+    found = [predict(Image.open(folder / "test/images" / image["file_name"]))["regions"] for image in truth["images"]]
+    right = {True: [], False: []}
+    for one in truth["annotations"]:
+        (x, y, width, height), name = one["bbox"], NAMES[one["category_id"]]
+        near = (box["name"] for box in found[one["image_id"]] if iou(box["box"], [x, y, x + width, y + height]) >= 0.5)
+        right[name == unseen].append(next(near, None) == name)
+    print(
+        f"The best box has the right name: {np.mean(right[False]):.1%} of seen pairs, {np.mean(right[True]):.1%} of the unseen"
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -135,8 +135,8 @@ def tiny_clip(tmp_path_factory):
     torch.manual_seed(0)
     model = open_clip.create_model(f"local-dir:{folder}", load_weights=False)
     for name, parameter in model.named_parameters():  # or all texts would be nearly the same
-        if name.endswith(("token_embedding.weight", "attn.in_proj_weight", "attn.out_proj.weight")):
-            torch.nn.init.normal_(parameter, std=0.5)
+        if name.endswith(("token_embedding.weight", "attn.out_proj.weight")):
+            torch.nn.init.normal_(parameter)
     save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     return str(folder)
 

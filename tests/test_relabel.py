@@ -133,7 +133,7 @@ def test_the_labelers_maps_and_its_mask_filter_find_each_half_of_the_pair(traine
     assert command(capsys, "export", dataset, "--format", "label-maps", "--output", tmp_path / "maps")[0] == 0
     assert torch.load(tmp_path / "maps/cat/pair.pt").shape == (2, 3, 15, 15)
     logits = read_relabel_map((tmp_path / "maps/cat/pair.pt").read_bytes(), 3)
-    assert [half.mean((0, 1)).argmax() for half in (logits[:, :7], logits[:, 8:])] == [0, 1]
+    assert [part.mean((0, 1)).argmax() for part in (logits[:, :7], logits[5:10, 10:14])] == [0, 1]
 
     halves = [{"id": x, "image_id": 1, "segmentation": [[x, 0, x + 240, 0, x + 240, 180, x, 180]]} for x in (0, 240)]
     (tmp_path / "in.json").write_text(
