@@ -36,8 +36,10 @@ class TaggerSettings(Section):
 
 
 class TaggerTrainSettings(TrainSettings):
-    epochs: Count = by_preset(8)
+    epochs: Count = 5
     """Passes over the training images."""
+    validations: Count = 2
+    """How many times the model is validated, at even intervals; the last is at the end."""
 
 
 class TaggerDataSettings(DataSettings):
@@ -47,7 +49,7 @@ class TaggerDataSettings(DataSettings):
 
 def _full_size(encoder: str, batch_size: int) -> dict[str, dict[str, Any]]:
     model = {"encoder": encoder, "scorer": OPENAI_CLIP_16, "width": 768, "caption_layers": 12, "templates": 57}
-    return {"model": model, "train": {"epochs": 5, "batch_size": batch_size}}
+    return {"model": model, "train": {"batch_size": batch_size}}
 
 
 class RamSettings(TrainingSettings):

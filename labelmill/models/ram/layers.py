@@ -46,7 +46,8 @@ class CrossLayer(nn.Module):
 
 
 def initialise(module: nn.Module) -> None:
+    """BERT's 0.02 at BERT's width, and more for a narrower layer."""
     if isinstance(module, nn.Linear | nn.Embedding):
-        nn.init.normal_(module.weight, std=0.02)
+        nn.init.normal_(module.weight, std=0.02 * max(1, 768 / module.weight.shape[1]) ** 0.5)
     if isinstance(module, nn.Linear):
         nn.init.zeros_(module.bias)

@@ -73,6 +73,13 @@ class Decoder(nn.Module):
         self.score = nn.Linear(width, 1)
         self.apply(initialise)
 
+    @torch.no_grad()
+    def spread(self, queries: Tensor) -> None:
+        """Text vectors are nearly parallel. Start the first layer so that it brings out how these differ."""
+        mean = queries.mean(0).to(self.queries.weight)
+        nn.init.normal_(self.queries.weight, std=0.5 / max(0.05, (queries.to(mean) - mean).norm(dim=1).mean().item()))
+        self.queries.bias.copy_(-self.queries.weight @ mean)
+
     def forward(self, tokens: Tensor, queries: Tensor) -> Tensor:
         """tokens: [B, N, D]; queries: [C, D]; returns logits [B, C]."""
         x = F.relu(self.queries(queries))[None]

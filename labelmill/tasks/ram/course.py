@@ -58,6 +58,7 @@ class TaggerCourse(Course[RamSettings]):
         else:
             queries = label_queries(self._scorer, self._scored, about["templates"])
             self._tags = Tags(self._scored, queries, torch.full((len(queries),), 0.5))
+            network.decoder.spread(queries)
             if network.zero_shot:
                 network.zero_shot.typical.copy_(typical_query(self._scorer, about["templates"]))
         self._open_threshold = 0.5
