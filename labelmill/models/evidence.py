@@ -53,9 +53,12 @@ def calibrated(evidence: Evidence, calibration: tuple[float, ...]) -> Tensor:
     return torch.stack([weight * field for weight, field in zip(weights, evidence)]).sum(0).add(bias).sigmoid()
 
 
-def suspicion(presence: Tensor, original: int) -> float:
-    """The probability that the original label is wrong, if a tenth are, and those at random. presence: [C]."""
-    right = presence[original] / presence.sum().clamp(min=1e-9)
+def suspicion(presence: Tensor, whole: Tensor, original: int) -> float:
+    """The probability that the original label is wrong, if a tenth are, and those at random.
+
+    presence: [C], each class's best score on a mask; whole: [C], log-probabilities for the whole image.
+    """
+    right = (presence.clamp(min=1e-9).log() + 0.5 * whole).softmax(0)[original]
     return (_WRONG_SHARE / (_WRONG_SHARE + (1 - _WRONG_SHARE) * len(presence) * right)).item()
 
 

@@ -65,7 +65,8 @@ class TaggerCourse(Course[RamSettings]):
         self._columns = {name: column for column, name in enumerate(job.given["trained"])}
         places = {name: place for place, name in enumerate(self._scored)}
         queries = self._tags.queries[[places[name] for name in self._columns]]
-        teacher = None if self._frozen else self._scorer.embed_pixels
+        # Not a bound method, which the moving average would copy with its whole scorer.
+        teacher = None if self._frozen else lambda pixels: self._scorer.embed_pixels(pixels)
         self.objective = Tagging(network, queries, teacher, len(self._pieces.prompt) if self._pieces else 0)
 
         rate, epochs = 5e-4 if self._frozen else 1e-4, self.settings.train.epochs

@@ -76,7 +76,7 @@ class NameMasks(Stage):
             "mask_repeats": repeats,
             "predicted_class": top_classes[0],
             "predicted_score": top_scores[0],
-            "suspicion": suspicion(presence, original),
+            "suspicion": suspicion(presence, judged[0], original),
             "likely_classes": likely.indices.tolist(),
             "likely_scores": likely.values.tolist(),
         }
