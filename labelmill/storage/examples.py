@@ -1,6 +1,7 @@
 """Labelled images for training and scoring, as one table: where each image lies, and what is known of it."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from labelmill.storage.boxes import area
 from labelmill.storage.coco import Coco, CocoImage, parse_coco
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.samples import Sample, fetch
-from labelmill.storage.sources.sidecars import as_captions
+from labelmill.storage.sources.sidecars import as_captions, as_label
 from labelmill.storage.sources.tables import file_locator
 
 _TEXTS = pa.list_(pa.string())
@@ -111,13 +112,16 @@ def from_dataset(location: str) -> Labelled:
 def from_coco(url: str, content: Any, root: str) -> Labelled:
     """COCO or LVIS instances, or GoldG, whose boxes are named by spans of a caption."""
     coco, locate = parse_coco(url, content), file_locator(root)
+    coco.categories = {number: as_label(name) or "" for number, name in coco.categories.items()}
     phrases = any("tokens_positive" in one or "tokens" in one for image in coco.images for one in image.annotations)
     info = content["info"] if isinstance(content.get("info"), dict) else {}
     ours = info.get("exported_by") == "labelmill" and not info.get("drawn")
-    part = Part(url, [] if phrases else list(dict.fromkeys(coco.categories.values())), phrases, exact=not ours)
+    part = Part(
+        url, [] if phrases else list(dict.fromkeys(filter(None, coco.categories.values()))), phrases, exact=not ours
+    )
     part.skipped_boxes = coco.orphans
     for category in content.get("categories") or ():
-        name = category["name"].strip()
+        name = coco.categories[str(category["id"])]
         part.synonyms |= {name: [one.replace("_", " ") for one in words]} if (words := category.get("synonyms")) else {}
         part.frequencies |= {name: category["frequency"]} if "frequency" in category else {}
 
@@ -125,10 +129,10 @@ def from_coco(url: str, content: Any, root: str) -> Labelled:
         try:
             boxed = [_region(coco, image, one) for one in image.annotations if "caption" not in one or "bbox" in one]
             sides = {side: round(float(image.fields.get(side) or 0)) or None for side in ("width", "height")}
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             cause = "its size is not in numbers, or an object lacks a bbox of four numbers or a known class"
             raise LabelmillError(f"{url}, {image.file_name}: {cause}.") from None
-        regions = [region for region in boxed if area(region["box"]) > 0]
+        regions = [region for region in boxed if 0 < area(region["box"]) < math.inf]
         part.skipped_boxes += len(boxed) - len(regions)
         names = dict.fromkeys(region["name"] for region in sorted(regions, key=lambda region: -region["area"]))
         federated = {

@@ -43,10 +43,9 @@ def export(dataset: Dataset, format_name: str, output: str) -> str:
         _write_yolo(rows, names, output)
     else:
         suffix = {"odvg": "jsonl", "csv": "csv", "imagenet-tsv": "tsv"}.get(format_name, "json")
-        if of_labels and not alone:
-            files.write(
-                f"{output}/classes.txt", "".join(f"{' '.join(name.split())}\n" for name in dataset.classes).encode()
-            )
+        if format_name in ("ram", "imagenet-tsv"):  # these hold indices alone
+            listed = "".join(f"{' '.join(name.split())}\n" for name in dataset.classes)
+            files.write(f"{output}.classes.txt" if alone else f"{output}/classes.txt", listed.encode())
         with files.creating(output if alone else f"{output}/annotations.{suffix}") as file:
             (_WRITERS | _LABEL_WRITERS)[format_name](rows, names, file)
         if of_labels and alone:

@@ -14,12 +14,13 @@ from labelmill.storage.sources.class_names import read_lines
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.storage.sources.tables import file_locator
 
-_PAPER_ROW = re.compile(r'\s*[^\t\n]+\t *-?\d+ *\t[\d," ]*\t[\d.,"e -]*\s*$', re.MULTILINE)
+_PAPER_ROW = re.compile(r"[^\t]+\t *-?\d+ *\t[\d, ]*\t[\d.,eE -]*\s*")
 
 
 def is_paper_tsv(url: str, encoding: str) -> bool:
     """It has no header, so its first row tells it from a table."""
-    return url.lower().endswith(".tsv") and bool(_PAPER_ROW.match(files.read(url, 0, 4096).decode(encoding, "replace")))
+    start = files.read(url, 0, 4096).decode(encoding, "replace") if url.lower().endswith(".tsv") else ""
+    return any(_PAPER_ROW.fullmatch(line) for line in start.replace('"', "").lstrip().splitlines()[:1])
 
 
 def from_paper_tsv(url: str, classes: list[str], options: ReadOptions) -> Labelled:

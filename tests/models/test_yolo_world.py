@@ -67,9 +67,11 @@ def test_folding_changes_nothing(options):
 
 
 @pytest.mark.slow
-def test_onnx_runtime_agrees_at_any_shape():
-    model, (images, texts) = detector("v1", masks=True), inputs(images=3)
-    exported = to_onnx(Graph(Folded(model, texts[0]), decoded=False), 128, any_shape=True)
+@pytest.mark.parametrize(("version", "any_shape"), [("v1", False), ("v2", True)])
+def test_onnx_runtime_agrees(version, any_shape):
+    model, (images, texts) = detector(version, masks=not any_shape), inputs(images=3)
+    images = images if any_shape else images[..., :96]
+    exported = to_onnx(Graph(Folded(model, texts[0]), decoded=False), 96, any_shape)
     torch.testing.assert_close(OnnxNetwork(exported)(images), model(images, texts), atol=1e-4, rtol=0)
     assert os.path.dirname(torch.__file__).encode() not in exported
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
+from safetensors.torch import save_file
 
 import labelmill
 from labelmill.errors import LabelmillError
@@ -37,3 +39,13 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     index.write_text(json.dumps(json.loads(index.read_text()) | {"labelmill_format": 99}))
     with pytest.raises(LabelmillError, match=r"format 99.*Upgrade"):
         labelmill.open_dataset(index.parent)
+
+
+@pytest.mark.parametrize("kind", ["classifier", "yolo-world", "ram"])
+def test_a_model_of_format_1_predicts(kind, tmp_path):
+    """Whole models would be megabytes, so what is stored is each one's description and its tensors' shapes."""
+    stored = json.loads((FORMAT_1.parent / f"model-1/{kind}.json").read_text())
+    tensors = {name: torch.full(shape, 1e-4) for name, shape in stored["shapes"].items()}
+    save_file(tensors, tmp_path / "model.safetensors", {"labelmill": json.dumps(stored["about"])})
+    record = labelmill.load_predictor(tmp_path, decide={"threshold": 0, "max_boxes": 999})(Image.new("RGB", (8, 8)))
+    assert {label["name"] for label in record["labels"]} == set(stored["about"]["classes"])

@@ -27,7 +27,7 @@ from labelmill.tasks.training.course import Course, Examples
 from labelmill.tasks.training.planning import Job
 from labelmill.tasks.training.sources import count_names
 
-_NEW_HEAD_FACTOR = 10
+_NEW_HEAD_RATE = 3e-3
 
 
 class ClassifierCourse(Course[ClassifierSettings]):
@@ -46,10 +46,13 @@ class ClassifierCourse(Course[ClassifierSettings]):
             self._continue(network, under("model", load_tensors(init)), init.about["classes"])
             head_is_trained = set(self._classes) <= set(init.about["classes"])
         self.starts_trained, pretrained = head_is_trained, bool(init or weights)
-        self.objective = Classification(network, _NEW_HEAD_FACTOR if pretrained and not head_is_trained else 1)
-        # A transformer is ruined by the steps that a network with BatchNorms needs.
+        weights_in_order, head = list(network.named_parameters()), network.head_names()
+        for name, parameter in weights_in_order[: int(len(weights_in_order) * self.settings.model.frozen * pretrained)]:
+            parameter.requires_grad_(name in head)
+        # Other networks are ruined by the steps that one with BatchNorms needs.
         normed = any(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules())
-        rate = 1e-3 if not pretrained else 5e-4 if normed and not head_is_trained else 5e-5
+        rate = 1e-3 if not pretrained else 5e-5 if head_is_trained else 5e-4 if normed else 1e-4
+        self.objective = Classification(network, _NEW_HEAD_RATE / rate if pretrained and not head_is_trained else 1)
         rate *= 20 if self.settings.train.optimiser == "sgd" else 1
         self.optimisation = self.plan(rate, 5 * job.steps_per_epoch, shape="cosine", clip=10)
 

@@ -81,6 +81,7 @@ def _lay_out(run: FlowRun, job: Job) -> Layout:
 class _Launcher:
     def fit(self, job: Job, layout: Layout) -> None:
         os.environ["TRAIN_ENABLE_SHARE_CUDA_VISIBLE_DEVICES"] = "1"  # NCCL needs to see a node's other GPUs
+        os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.5"  # a short job would wait on each of several checks
         from ray.train import RunConfig, ScalingConfig, TrainingFailedError
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 

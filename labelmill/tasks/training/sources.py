@@ -50,8 +50,8 @@ def _open(source: str, options: ReadOptions) -> Labelled:
     if is_voc_list(source):
         return from_voc(source, options)
     if is_paper_tsv(source, options.encoding):
-        beside = f"{files.parent(source)}/classes.txt"
-        names = options.class_names or (beside if files.describe(beside) else None)
+        beside = filter(files.describe, (f"{source}.classes.txt", f"{files.parent(source)}/classes.txt"))
+        names = options.class_names or next(beside, None)
         return from_paper_tsv(source, read_lines(names, options.encoding) if names else imagenet_names(), options)
     return _singly_labelled(source, options)
 
