@@ -56,11 +56,9 @@ def compare():
                     row[label["index"]] = label["score"]
             mean = average_precision_score(truths[:, truths.any(0)], scores[:, truths.any(0)])
             top = truths[range(len(truths)), scores.argmax(1)]
-            print(
-                f"{targets}, seed {seed}: mAP {mean:.3f}; top class present {top.mean():.1%}, or {top[truths.any(1)].mean():.1%}",
-                end="",
-            )
-            print(f" where any is; {run.seconds:.0f} s", flush=True)
+            where_any = top[truths.any(1)].mean()
+            present_share = f"top class present {top.mean():.1%}, or {where_any:.1%} where any is"
+            print(f"{targets}, seed {seed}: mAP {mean:.3f}; {present_share}; {run.seconds:.0f} s", flush=True)
 
 
 def suspects():
@@ -84,9 +82,8 @@ def suspects():
         held_out = cross_val_predict(
             LogisticRegression(C=strength, max_iter=500), whole, labels, cv=5, method="predict_proba"
         )
-        print(
-            f"cleanlab, C={strength}: AP {average_precision_score(wrong, -get_label_quality_scores(np.array(labels), held_out)):.3f}"
-        )
+        quality = get_label_quality_scores(np.array(labels), held_out)
+        print(f"cleanlab, C={strength}: AP {average_precision_score(wrong, -quality):.3f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """YOLO-World trained on true boxes, and on what ground-captions makes of the same images' captions.
 
-python -m benchmarks.pseudo_boxes COCO FOLDER [GROUNDED]    GROUNDED: ground-captions' output for all of COCO, if at hand
+python -m benchmarks.pseudo_boxes COCO FOLDER [GROUNDED]
+
+GROUNDED is ground-captions' output for all of COCO, if that is at hand.
 """
 
 import json

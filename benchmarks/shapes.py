@@ -59,9 +59,7 @@ def main(folder, unseen="red circle"):
         (x, y, width, height), name = one["bbox"], NAMES[one["category_id"]]
         near = (box["name"] for box in found[one["image_id"]] if iou(box["box"], [x, y, x + width, y + height]) >= 0.5)
         right[name == unseen].append(next(near, None) == name)
-    print(
-        f"The best box has the right name: {np.mean(right[False]):.1%} of seen pairs, {np.mean(right[True]):.1%} of the unseen"
-    )
+    print(f"Right names: {np.mean(right[False]):.1%} of seen pairs, {np.mean(right[True]):.1%} of the unseen")
 
 
 if __name__ == "__main__":

@@ -52,9 +52,7 @@ def decoding():
     for name, one in quick.items():
         ours, theirs = one(images, limits) > limits, exact > limits
         same = (ours & theirs).sum() / (ours | theirs).sum()
-        print(
-            f"{name}: {seconds[name]:.3f} s against {seconds['literal']:.3f}, {seconds['literal'] / seconds[name]:.1f}x; {same:.1%} of tags the same"
-        )
+        print(f"{name}: {seconds[name]:.3f} s against {seconds['literal']:.3f}; {same:.1%} of tags the same")
 
 
 def clustering(regions=1_000_000, per_image=8):

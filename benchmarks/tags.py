@@ -64,9 +64,7 @@ def absent():
         named = {NAME_OF(words_of(dataset.classes[index])) for index in row["caption_tags"][0]} - {"person"}
         removed += [lies[row["id"]] not in final] if row["id"] in lies else []
         kept += [name in final for name in named & PRESENT[row["id"]]]
-    print(
-        f"Removed {np.mean(removed):.1%} of {len(removed)} absent objects; kept {np.mean(kept):.1%} of {len(kept)} true mentions"
-    )
+    print(f"Removed {np.mean(removed):.1%} of {len(removed)} lies; kept {np.mean(kept):.1%} of {len(kept)} truths")
 
 
 def rules():
@@ -99,9 +97,7 @@ def quick():
         labelmill.tag_images(captions(f"{n}.json", -n, None), FOLDER / f"quick-{n}", **settings) for n in (128, 693)
     ]
     further = (runs[1].seconds - runs[0].seconds) / (runs[1].samples - runs[0].samples)
-    print(
-        f"{further * 1000:.1f} ms per further image; the scorer alone {forward * 1000:.1f} ms; {quality(runs[1].output)}"
-    )
+    print(f"{further * 1000:.1f} ms per further image; the scorer {forward * 1000:.1f} ms; {quality(runs[1].output)}")
 
 
 def ablation():

@@ -34,7 +34,7 @@ class Launch(NamedTuple):
     """What the command line or a Python call has set up before the flow starts."""
 
     cluster: Cluster
-    started: float
+    started: float | None = None
 
 
 LAUNCH: ContextVar[Launch | None] = ContextVar("launch", default=None)
@@ -79,8 +79,8 @@ def declared_flow(name: str, declared: type[FlowSettings]) -> Callable[[Callable
             given = signature.bind(*arguments, **values).arguments
             settings = declared.parse(given)
             with ExitStack() as cleanup:
-                launch = LAUNCH.get() or Launch(Cluster(settings.run.address, cleanup), time.time())
-                cleanup.callback(LAUNCH.reset, LAUNCH.set(launch))  # subflows share the cluster
+                launch = LAUNCH.get() or Launch(Cluster(settings.run.address, cleanup))
+                cleanup.callback(LAUNCH.reset, LAUNCH.set(Launch(launch.cluster)))  # for subflows
                 _forward_logs(cleanup)
                 cleanup.callback(_LAST_STEP.reset, _LAST_STEP.set(None))
                 try:
@@ -93,7 +93,7 @@ def declared_flow(name: str, declared: type[FlowSettings]) -> Callable[[Callable
 
         def attempt(settings: Any, launch: Launch) -> Outcome:
             with ExitStack() as cleanup:
-                run = kind(name, settings, launch.cluster, progress, cleanup, launch.started)
+                run = kind(name, settings, launch.cluster, progress, cleanup, launch.started or time.time())
                 try:
                     return steps(run)
                 except DamagedResult:
