@@ -74,6 +74,7 @@ def test_a_model_that_cannot_be_had_stops_the_run_before_any_work(tmp_path):
     assert "Traceback" not in done.stderr and done.stderr.count("Cannot get") == 1 and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_nothing_running_and_resumes(tmp_path):
     ids = make_source(tmp_path / "source", 48)
     settings = {"run": {"shard_size": 4}, "toy": {"journal": str(tmp_path), "seconds": 0.1}}
@@ -94,6 +95,7 @@ def test_a_killed_run_leaves_nothing_running_and_resumes(tmp_path):
     assert_accounts_for(tmp_path / "out", ids)
 
 
+@pytest.mark.slow
 def test_the_demo_from_a_wheel_and_a_new_threshold_without_models_or_ray(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")

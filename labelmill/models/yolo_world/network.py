@@ -170,7 +170,7 @@ class YoloWorld(nn.Module):
             if name.startswith("boxes.") and name.endswith(".2.bias"):
                 parameter.copy_(-0.7 * (torch.arange(BINS) - 1).abs().repeat(4))
             elif re.fullmatch(r"contrasts\.\d\.bias", name):
-                parameter += 2
+                parameter.add_(2)
             elif name.endswith("logit_scale"):
                 parameter.clamp_(min=0.3)
 
