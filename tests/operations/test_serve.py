@@ -33,13 +33,24 @@ pytestmark = pytest.mark.slow
 QUICK = {"scorer": {"model": None}}
 
 
+class Patient(httpx.HTTPTransport):
+    """Prefect answers 503 while its database is locked, and its own client then asks again."""
+
+    def handle_request(self, request):
+        def answer():
+            response = httpx.HTTPTransport.handle_request(self, request)
+            return response.close() if response.status_code == 503 else response
+
+        return wait_for(answer)
+
+
 class Served:
     def __init__(self, folder, **environment):
         self.folder, port = folder, free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.environment = standalone_environment(PREFECT_HOME=str(folder / "home"), **environment)
         self.command = [sys.executable, "-m", "labelmill", "serve", "--port", str(port)]
-        self.api = httpx.Client(base_url=f"{self.url}/api", timeout=30)
+        self.api = httpx.Client(transport=Patient(), base_url=f"{self.url}/api", timeout=30)
         self.start()
 
     def start(self):

@@ -113,8 +113,8 @@ def _work(job: Job, layout: Layout) -> None:
         )
     torch.set_num_threads(threads)
     cv2.setNumThreads(0)
-    device = get_device()
-    if on_gpu := device.type == "cuda":
+    device = get_device() if (on_gpu := torch.cuda.is_available()) else torch.device("cpu")
+    if on_gpu:
         torch.cuda.set_device(device)
     if layout.actors > 1:
         _join_group("nccl" if on_gpu else "gloo")
