@@ -88,7 +88,7 @@ def inference(photo, count, folder):
 
     fast, plain, onnx = predictor(), predictor(precision="float32"), predictor(backend="onnx")
     peer_onnx = YOLO(peer.export(format="onnx", simplify=False, verbose=False), task="detect")
-    threads, bgr = torch.get_num_threads(), np.ascontiguousarray(np.asarray(photo)[..., ::-1])
+    bgr = np.ascontiguousarray(np.asarray(photo)[..., ::-1])
     runners = {
         "Ultralytics": lambda: peer.predict(bgr, verbose=False)[0].boxes,
         "ours, default": lambda: fast(photo)["regions"],
@@ -97,7 +97,7 @@ def inference(photo, count, folder):
         "ours, ONNX": lambda: onnx(photo)["regions"],
     }
     found = {name: len(run()) for name, run in runners.items()}
-    torch.set_num_threads(threads)  # Ultralytics changes it when it starts
+    torch.set_num_threads(os.cpu_count())  # Ultralytics changes it when it starts
     seconds = race(runners, 15)
     for name, taken in seconds.items():
         print(f"{count} prompts, {name}: {taken:.3f} s, {seconds['Ultralytics'] / taken:.2f}x; {found[name]} found")

@@ -16,7 +16,7 @@ NO_REGION = "no region shows it"
 OUTLYING = "its regions are unlike the tag's others"
 FAILS = "it fails the check on its region"
 # A logistic model of "the object is in the image". docs/tags.md says how it was fitted.
-_ON_IMAGE, _ON_REGION, _CONFIDENCE, _OUTLIER, _NAMED, _BIAS = 0.25, 0.25, 1.3, -0.5, 3.4, -0.3
+_ON_IMAGE, _ON_REGION, _CONFIDENCE, _OUTLIER, _NAMED, _BIAS = 0.25, 0.25, 1.3, -0.5, 2.8, -0.3
 _COLUMNS = ["caption_tags", "new_caption", "candidates", "odds", "corners", "confidences"]
 _COLUMNS += ["region_tags", "region_odds", "strangeness"]
 

@@ -35,7 +35,6 @@ from labelmill.tasks.yolo_world.predictor import BoxPredictor
 _CACHED_BYTES = 1 << 29
 _PRETRAINED_RATE = 0.1
 _GRADIENT_NORM = 10
-_SYNONYMS = 0.45  # a cosine of centred texts
 
 
 class DetectorCourse(Course[YoloWorldSettings]):
@@ -101,7 +100,6 @@ class DetectorCourse(Course[YoloWorldSettings]):
         vectors = encoder(texts, remember=True)
         trained = vectors[sorted({text for some in self._choices for text in some})]
         self._centre = self._start.get("centre", trained.mean(0) * self.settings.text.centre)
-        self._vectors = centred(vectors[[some[0] for some in self._choices]], trained.mean(0)).cpu().numpy()
         if learns:
             return LearningTexts(encoder, texts, self._centre)
         return nn.Embedding.from_pretrained(centred(vectors, self._centre))
@@ -139,12 +137,7 @@ class DetectorCourse(Course[YoloWorldSettings]):
         if not self.job.parts[part].phrases:
             negatives.append(self._pools[part])
         elif train.other_phrases and len(totals := self._cumulative[part]):
-            others = self._pools[part][totals.searchsorted(random.random(2 * train.vocabulary) * totals[-1])]
-            # An image whose caption says "man" is no evidence against "person".
-            likeness = np.einsum(
-                "od,nd->on", self._vectors[others], self._vectors[np.unique(np.concatenate(negatives))[1:]]
-            )
-            negatives.append(others[likeness.max(1, initial=0) < _SYNONYMS])
+            negatives.append(self._pools[part][totals.searchsorted(random.random(2 * train.vocabulary) * totals[-1])])
         scene, names = augment.online_vocabulary(scene, negatives, min(train.vocabulary, len(self._names)), 0, random)
         choices = (self._choices[name] for name in names)
         texts = [some[int(draw * len(some))] for some, draw in zip(choices, random.random(len(names)))]
