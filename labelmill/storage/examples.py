@@ -115,7 +115,7 @@ def from_coco(url: str, content: Any, root: str) -> Labelled:
     coco.categories = {number: as_label(name) or "" for number, name in coco.categories.items()}
     phrases = any("tokens_positive" in one or "tokens" in one for image in coco.images for one in image.annotations)
     info = content["info"] if isinstance(content.get("info"), dict) else {}
-    ours = info.get("exported_by") == "labelmill" and not info.get("drawn")
+    ours = info.get("exported_by") == "labelmill"
     part = Part(
         url, [] if phrases else list(dict.fromkeys(filter(None, coco.categories.values()))), phrases, exact=not ours
     )

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from labelmill.errors import LabelmillError
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.exports import export
 from labelmill.storage.images import encode_jpeg
@@ -20,6 +21,7 @@ from labelmill.storage.samples import Sample
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.storage.spreadsheets import unguarded
 from labelmill.tasks.deciding import Labelled
+from labelmill.tasks.labeler.annotations import Annotations
 from labelmill.tasks.relabel.witnesses import map_url
 from labelmill.tasks.training.sources import list_examples
 from labelmill.tasks.writing import write_tar
@@ -124,3 +126,16 @@ def test_records_survive_shards_and_every_export(records):
 @given(st.lists(st.sampled_from(["..", ".", "", "a", "b.jpg"]), min_size=1).map("/".join))
 def test_no_id_puts_a_label_map_outside_its_folder(name):
     assert Path(map_url("/maps", name)).resolve().is_relative_to("/maps")
+
+
+def test_drawn_boxes_and_exports_never_replace_each_other(tmp_path):
+    drawn, exported, box = f"{tmp_path}/drawn.json", f"{tmp_path}/exported.json", {"name": "dog", "box": [1, 2, 3, 4]}
+    record = {"id": "a.jpg", "width": WIDTH, "height": HEIGHT, "captions": [], "labels": [], "regions": []}
+    dataset = publish(tmp_path, [record])
+    Annotations(drawn, CLASSES).save("a.jpg", (WIDTH, HEIGHT), [box])
+    export(dataset, "coco", exported)
+    with pytest.raises(LabelmillError, match="not a labelmill export"):
+        export(dataset, "coco", drawn)
+    with pytest.raises(LabelmillError, match="did not write it"):
+        Annotations(exported, CLASSES)
+    assert Annotations(drawn, CLASSES).of("a.jpg") == [box]

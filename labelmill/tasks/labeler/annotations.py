@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
+from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.coco import parse_coco, read_json
-from labelmill.storage.exports import MARK, check_ours
 
+_MARK = {"drawn_with": "labelmill"}  # not an export's mark, or the next export could replace a user's work
 Box = dict[str, Any]  # "name", and "box" as pixel corners
 
 
@@ -14,10 +15,11 @@ class Annotations:
     """An earlier file is read first, so that work goes on where it stopped."""
 
     def __init__(self, url: str, classes: list[str]) -> None:
-        check_ours(url, alone=True)
         self._url, self._classes = url, dict.fromkeys(classes)
         self._images: dict[str, tuple[tuple[int, int], list[Box]]] = {}
         if (entry := files.describe(url)) and entry.size:
+            if entry.is_folder or json.dumps(_MARK).encode() not in files.read(url, 0, 100):
+                raise LabelmillError(f"{url} exists and the box labeller did not write it. Choose another output.")
             coco = parse_coco(url, read_json(url))
             self._classes = dict.fromkeys([*coco.categories.values(), *classes])
             for image in coco.images:
@@ -45,7 +47,7 @@ class Annotations:
                 annotations.append(placed | {"bbox": bbox, "area": round(bbox[2] * bbox[3], 2), "iscrowd": 0})
         categories = [{"id": number, "name": label} for label, number in ids.items()]
         content = {
-            "info": MARK | {"drawn": True},
+            "info": _MARK,
             "images": images,
             "annotations": annotations,
             "categories": categories,
