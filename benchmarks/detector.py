@@ -14,7 +14,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 from benchmarks.measure import race
-from labelmill.models.device import keep_freed_memory
+from labelmill.memory import keep_freed_memory
 from labelmill.models.saving import read_foreign
 from labelmill.models.training.learner import Learner, Optimisation
 from labelmill.models.yolo_world.augment import Scene

@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional as F
 
 from benchmarks.measure import race
-from labelmill.models.device import keep_freed_memory
+from labelmill.memory import keep_freed_memory
 from labelmill.models.ram.network import Architecture, Decoder
 from labelmill.models.ram.quick import QuickDecoder
 

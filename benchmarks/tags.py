@@ -15,7 +15,7 @@ from PIL import Image
 
 import labelmill
 from benchmarks.measure import coco_part, race
-from labelmill.models.device import inference_dtype
+from labelmill.models.device import choose_placement
 from labelmill.models.scorer import Scorer
 from labelmill.models.weights import fetch_weights
 from labelmill.storage.cache import read_rows
@@ -84,8 +84,7 @@ def rules():
 
 
 def siglip():
-    device = torch.device("cpu")
-    return Scorer(fetch_weights("timm/ViT-B-16-SigLIP"), device, inference_dtype(device, "auto"))
+    return Scorer(fetch_weights("timm/ViT-B-16-SigLIP"), choose_placement("auto"))
 
 
 def quick():

@@ -1,6 +1,8 @@
 """The command line: its arguments, and its exit status."""
 
 import argparse
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -20,6 +22,7 @@ _FORMATS = ("coco", "goldg", "odvg", "yolo", "csv", "ram", "imagenet-tsv", "labe
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    atexit.register(gc.freeze)  # or leaving takes half a second, to collect what is about to go anyway
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path must not fail a finished run in an ASCII locale
     for stop in (signal.SIGINT, signal.SIGTERM):

@@ -143,7 +143,7 @@ def train_here(flow, source, output, **sections):
     from labelmill.settings import FLOWS
     from labelmill.tasks.classifier.planning import plan_classifier
     from labelmill.tasks.ram.planning import plan_tagger
-    from labelmill.tasks.run import FlowRun
+    from labelmill.tasks.run import FlowRun, Launch
     from labelmill.tasks.training.loop import train
     from labelmill.tasks.training.publishing import publish_model
     from labelmill.tasks.yolo_world.planning import plan_detector
@@ -152,7 +152,7 @@ def train_here(flow, source, output, **sections):
     readers = sections.pop("readers", 0)
     settings = FLOWS[flow].settings.parse({"source": source, "output": output, "preset": "cpu", **sections})
     with ExitStack() as cleanup:
-        run = FlowRun(flow, settings, None, None, cleanup, time.time())
+        run = FlowRun(flow, settings, Launch(None), None, cleanup)
         job, data = plan(run)
         train(job, torch.device("cpu"), readers)
         return publish_model(run, job, data)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +15,11 @@ from labelmill.environment import environment
 from labelmill.errors import LabelmillError
 from labelmill.flows import server
 from labelmill.flows.logs import logging_to
+from labelmill.memory import loading
 from labelmill.settings import FLOWS, FlowEntry
 
 if TYPE_CHECKING:
+    from labelmill.tasks.run import Launch
     from labelmill.tasks.summary import Outcome
 
 
@@ -27,35 +29,45 @@ def launch(entry: FlowEntry, values: dict[str, Any]) -> "Outcome":
     with ExitStack() as cleanup:
         cleanup.enter_context(environment(server.NO_TELEMETRY))
         cleanup.enter_context(_console_log())
-        # It boots while this process does its imports and starts Ray.
+        # It boots while this process starts Ray, and Ray's first worker while this one imports Prefect.
         embedded = None if os.environ.get("PREFECT_API_URL") else cleanup.enter_context(embedded_server())
+        with loading():
+            prepared = _prepare(entry, settings, cleanup, started)
+            module = import_module(entry.module)
+            from prefect.context import FlowRunContext
+            from prefect.settings import get_current_settings, temporary_settings
 
-        from labelmill.storage import files
-        from labelmill.storage.output import check_output, is_ours
-        from labelmill.storage.sources import check_source
+            from labelmill.flows.steps import LAUNCH
 
-        check_source(files.absolute(settings.source))
-        check_output(files.absolute(settings.output))
-        module = import_module(entry.module)
-
-        from prefect.context import FlowRunContext
-        from prefect.settings import get_current_settings, temporary_settings
-
-        from labelmill.flows.steps import LAUNCH, Launch
-        from labelmill.tasks.cluster import Cluster
-
-        cluster = Cluster(settings.run.address, cleanup)
-        if not is_ours(files.absolute(settings.output)):
-            cluster.connect()
-        if embedded and not get_current_settings().api.url and not FlowRunContext.get():
-            embedded[0].wait_until_ready()
-            cleanup.enter_context(temporary_settings(embedded[1]))
-            cleanup.callback(flush_prefect)
-        else:
-            check_server()
+            if embedded and not get_current_settings().api.url and not FlowRunContext.get():
+                embedded[0].wait_until_ready()
+                cleanup.enter_context(temporary_settings(embedded[1]))
+                cleanup.callback(flush_prefect)
+            else:
+                check_server()
         cleanup.enter_context(_quiet_prefect())
-        cleanup.callback(LAUNCH.reset, LAUNCH.set(Launch(cluster, started)))
+        cleanup.callback(LAUNCH.reset, LAUNCH.set(prepared))
         return module.flow(**settings.given())
+
+
+def _prepare(entry: FlowEntry, settings: Any, cleanup: ExitStack, started: float) -> "Launch":
+    """A new output is sure to need Ray. One that is there may find all that it needs in its cache."""
+    from labelmill.storage import files
+    from labelmill.storage.output import check_output, is_ours
+    from labelmill.storage.sources import check_source
+    from labelmill.tasks.cluster import Cluster
+    from labelmill.tasks.pool import Pool
+    from labelmill.tasks.run import Launch
+
+    check_source(files.absolute(settings.source))
+    check_output(output := files.absolute(settings.output))
+    cluster, pool = Cluster(settings.run.address, cleanup), None
+    if not is_ours(output):
+        cluster.connect()
+        if entry.libraries:
+            pool = cleanup.enter_context(closing(Pool(cluster, settings.run)))
+            pool.warm_up(entry.libraries)
+    return Launch(cluster, started, pool)
 
 
 def _python_call(name: str) -> Callable[..., Any]:

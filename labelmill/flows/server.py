@@ -1,5 +1,6 @@
 """A Prefect server in a process of its own, which ends when its parent does. Whoever reaches it can run code."""
 
+import gc
 import os
 import shutil
 import socket
@@ -15,6 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from labelmill.errors import LabelmillError
+from labelmill.memory import loading
 from labelmill.models.weights import machine_cache
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -95,17 +97,14 @@ def _serve(listener: socket.socket, throwaway: bool) -> None:
         os._exit(0)
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
-    import gc
+    with loading():
+        import uvicorn
+        from prefect.server.api.server import create_app
 
-    gc.disable()  # collecting during these imports would take a fifth of the start-up time
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    if throwaway:
-        _create_database(Path(os.environ["PREFECT_HOME"], "prefect.db"))
-    app = create_app(ephemeral=throwaway, final=True)
-    gc.freeze()
-    gc.enable()
+        if throwaway:
+            _create_database(Path(os.environ["PREFECT_HOME"], "prefect.db"))
+        app = create_app(ephemeral=throwaway, final=True)
+        gc.freeze()
     guarded = same_origin_only(app, loopback=listener.getsockname()[0] in LOOPBACK)
     server = uvicorn.Server(uvicorn.Config(guarded, log_level="error", interface="asgi3", timeout_graceful_shutdown=3))
 

@@ -2,11 +2,10 @@
 
 import inspect
 import logging
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import prefect
 from prefect.cache_policies import NO_CACHE
@@ -18,7 +17,7 @@ from labelmill.settings.base import FlowSettings, LabellingSettings
 from labelmill.storage.cache import DamagedResult, discard_damaged
 from labelmill.storage.files import log
 from labelmill.tasks.cluster import Cluster
-from labelmill.tasks.run import FlowRun, Run
+from labelmill.tasks.run import FlowRun, Launch, Run
 from labelmill.tasks.stage import Stage
 from labelmill.tasks.staging import Results, run_stage
 from labelmill.tasks.summary import Outcome
@@ -28,13 +27,6 @@ from labelmill.tasks.training.publishing import publish_model
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class Launch(NamedTuple):
-    """What the command line or a Python call has set up before the flow starts."""
-
-    cluster: Cluster
-    started: float | None = None
 
 
 LAUNCH: ContextVar[Launch | None] = ContextVar("launch", default=None)
@@ -93,7 +85,7 @@ def declared_flow(name: str, declared: type[FlowSettings]) -> Callable[[Callable
 
         def attempt(settings: Any, launch: Launch) -> Outcome:
             with ExitStack() as cleanup:
-                run = kind(name, settings, launch.cluster, progress, cleanup, launch.started or time.time())
+                run = kind(name, settings, launch, progress, cleanup)
                 try:
                     return steps(run)
                 except DamagedResult:

@@ -1,39 +1,72 @@
 """Where models run, and in which precision."""
 
-import ctypes
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+Pictures = Sequence[np.ndarray] | Tensor
+"""uint8 [H, W, 3] each, all of one size."""
+
+
+class Placement(NamedTuple):
+    device: torch.device
+    dtype: torch.dtype
+    int8: bool = False  # whether a frozen transformer's linear layers may run in it
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def shortcuts(self) -> AbstractContextManager:
+        """To run one frozen transformer in, again and again."""
+        if self.device.type != "cpu" or not (self.int8 or self.dtype == torch.bfloat16) or not _gains_by_shortcuts():
+            return nullcontext()
+        from labelmill.models.cpu_shortcuts import CpuShortcuts
+
+        return CpuShortcuts(self.int8)
 
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def inference_dtype(device: torch.device, precision: str) -> torch.dtype:
-    """'auto' takes bfloat16 only where the hardware has it: emulated, it is five times slower than float32."""
+def choose_placement(precision: str, device: torch.device | None = None) -> Placement:
+    """'auto' takes bfloat16 and int8 only where the hardware has them: emulated, they are slower than float32."""
+    device = device or best_device()
     if precision != "auto":
-        return getattr(torch, precision)
+        return Placement(device, getattr(torch, precision))
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+        return Placement(device, torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float32)
+    dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return Placement(device, dtype, int8=_gains_by_shortcuts())
 
 
-def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and faulting it in again costs a CPU a third of its time."""
-    trim_threshold, mmap_threshold = -1, -3
-    with suppress(AttributeError):
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 1 << 30)
+def _gains_by_shortcuts() -> bool:
+    """They need AVX-512 VNNI. With AMX, torch's own bfloat16 is on the faster unit."""
+    return torch.cpu._is_vnni_supported() and not torch.cpu._is_amx_tile_supported()
 
 
-def to_batch(images: Sequence[np.ndarray], mean: Sequence[float], std: Sequence[float], like: Tensor) -> Tensor:
-    """Normalise uint8 [H, W, 3] images on the device of `like`, into its dtype. Returns [B, 3, H, W]."""
-    pixels = torch.from_numpy(np.stack(images)).to(like.device).float()
-    shift, scale = (255 * torch.tensor(values, device=like.device) for values in (mean, std))
-    return pixels.sub_(shift).div_(scale).to(like.dtype).permute(0, 3, 1, 2)
+def upload(values: np.ndarray | Sequence, device: torch.device) -> Tensor:
+    """Without waiting for the work that the device has queued."""
+    return torch.as_tensor(values).to(device, non_blocking=True)
+
+
+def stacked(pictures: Pictures, device: torch.device) -> Tensor:
+    if isinstance(pictures, Tensor):
+        return pictures.to(device, non_blocking=True)
+    return torch.stack([upload(picture, device) for picture in pictures])
+
+
+def padded(rows: Sequence[Tensor], device: torch.device) -> Tensor:
+    """Each image's rows [N, ...] as one batch [B, N, ...], with zeros where an image has fewer."""
+    return pad_sequence(list(rows), batch_first=True).to(device, non_blocking=True)
+
+
+def to_batch(pictures: Pictures, mean: Sequence[float], std: Sequence[float], like: Tensor) -> Tensor:
+    """Normalise them on the device of `like`, into its dtype. Returns [B, 3, H, W]."""
+    shift, scale = 255 * upload([mean, std], like.device)
+    return stacked(pictures, like.device).float().sub_(shift).div_(scale).to(like.dtype).permute(0, 3, 1, 2)

@@ -1,13 +1,13 @@
 """MaskCut (Wang et al., CutLER, 2023): find objects by repeated normalised cuts of a graph of patches."""
 
 from functools import cache
+from typing import Any
 
-import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
 
+from labelmill.models.flooding import flood
 from labelmill.models.patch_graph import Graph, dense_graph, triangular_graph
 
 _WEAK_LINK = 1e-5
@@ -37,19 +37,17 @@ def maskcut(features: Tensor, tau: float, n: int) -> Tensor:
 def cut_graph(graph: Graph, shape: tuple[int, int, int, int], device: torch.device) -> Tensor:
     """Make the cuts of a batch. shape: (B, n, H, W) of the result."""
     images, cuts, height, width = shape
-    masks = np.zeros(shape, bool)
-    taken, previous = np.zeros((2, images, height, width), bool)
+    masks = torch.zeros(shape, dtype=torch.bool, device=device)
+    taken = previous = masks.new_zeros(images, height, width)
     for cut in range(cuts):
         if cut == 0 or previous.any():  # after a discarded cut, the graph and so its answer are unchanged
-            free = torch.from_numpy(~taken).flatten(1).to(device, torch.float32)
-            vectors = _second_eigenvector(graph, free).reshape(images, height, width).cpu().numpy()
-            objects = np.stack([_seeded_object(vector) for vector in vectors])
-        shared, joined = (objects & previous).sum((1, 2)), (objects | previous).sum((1, 2))
-        kept = (cut == 0) | ((objects.mean((1, 2)) > 0.01) & (2 * shared <= joined))
+            objects = _seeded_objects(_second_eigenvector(graph, (~taken).flatten(1).float()).view_as(taken))
+        shared, joined, size = (cells.sum((1, 2)) for cells in (objects & previous, objects | previous, objects))
+        kept = (size > 0.01 * height * width) & (2 * shared <= joined) | (cut == 0)
         previous = objects & kept[:, None, None]
         masks[:, cut] = previous & ~taken
-        taken |= previous
-    return torch.from_numpy(masks).to(device)
+        taken = taken | previous
+    return masks
 
 
 def _second_eigenvector(graph: Graph, free: Tensor) -> Tensor:
@@ -100,14 +98,13 @@ def _start_vector(patches: int, device: torch.device) -> Tensor:
     return torch.randn(patches, generator=torch.Generator().manual_seed(0)).to(device)
 
 
-def _seeded_object(vector: np.ndarray) -> np.ndarray:
-    """The connected part of the foreground that holds the strongest patch. vector: float [H, W]."""
-    if vector.max() < -vector.min():
-        vector = -vector
-    foreground = vector > vector.mean()
-    if foreground[[0, 0, -1, -1], [0, -1, 0, -1]].sum() >= 3:
-        foreground, vector = ~foreground, -vector
-    parts, _ = ndimage.label(foreground)
+def _seeded_objects(vectors: Tensor) -> Tensor:
+    """The connected part of each foreground that holds its strongest patch. vectors: float [B, H, W]."""
+    grid: Any = {"dim": (1, 2), "keepdim": True}
+    vectors = vectors.where(vectors.amax(**grid) >= -vectors.amin(**grid), -vectors)
+    foreground = vectors > vectors.mean(**grid)
+    inverted = torch.stack([foreground[:, y, x] for y in (0, -1) for x in (0, -1)]).sum(0)[:, None, None] >= 3
+    foreground, vectors = foreground ^ inverted, vectors.where(~inverted, -vectors)
     # Patches with the same links tie exactly. The first wins, so that rounding has no say.
-    seed = (vector >= vector.max() - _TIE * abs(vector.max())).argmax()
-    return foreground & (parts == parts.flat[seed])
+    strongest = (vectors >= vectors.amax(**grid) - _TIE * vectors.amax(**grid).abs()).flatten(1)
+    return flood((strongest & (strongest.cumsum(1) == 1)).view_as(foreground), foreground)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from labelmill.models.cpu_kernels import kernel
 
 Graph = Callable[[Tensor], Tensor]
 """Multiplies each image's link matrix by its vector: float [B, N] -> float [B, N]."""
@@ -29,7 +30,7 @@ def triangular_graph(unit: Tensor, tau: float) -> Graph:
     return lambda vectors: torch.from_numpy(_multiply_symmetric(links, vectors.numpy()[0])[None])
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def _multiply_symmetric(upper: np.ndarray, vector: np.ndarray) -> np.ndarray:
     product = np.zeros_like(vector)
     for row in range(len(vector)):

@@ -3,32 +3,33 @@
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from labelmill.models.device import upload
+
 GRID = 56
+_NOISE_LENGTH = 1_000_003
 
 
-def coverage(masks: Sequence[np.ndarray]) -> Tensor:
-    """From bool masks of any sizes, uint8 [R, GRID, GRID]. Rounds up, so that no mask vanishes."""
-    shares = [F.adaptive_avg_pool2d(torch.from_numpy(mask)[None].float(), GRID) for mask in masks]
-    return torch.cat([torch.empty(0, GRID, GRID), *shares]).mul(255).ceil().to(torch.uint8)
+def coverage(masks: Tensor) -> Tensor:
+    """From bool masks [..., R, H, W], uint8 [..., R, GRID, GRID]. Rounds up, so that no mask vanishes."""
+    return F.adaptive_avg_pool2d(masks.float(), GRID).mul(255).ceil().to(torch.uint8)
 
 
 def with_whole_image(coverages: Tensor) -> Tensor:
-    """Put a mask of everything first: [R, GRID, GRID] -> [1 + R, GRID, GRID]."""
-    return torch.cat([coverages.new_full((1, GRID, GRID), 255), coverages])
+    """Put a mask of everything first: [..., R, GRID, GRID] -> [..., 1 + R, GRID, GRID]."""
+    return F.pad(coverages, (0, 0, 0, 0, 1, 0), value=255)
 
 
 def cell_weights(coverages: Tensor, height: int, width: int, mode: str = "area") -> Tensor:
-    """How much of each cell of a coarse map lies under each mask, from 0 to about 1: float [R, height * width].
+    """How much of each cell of a coarse map lies under each mask, from 0 to about 1: float [..., H * W].
 
     In "linear" mode, the weighted mean of the cells equals the mean of the bilinearly enlarged map under the mask.
     """
     down, across = (_enlargement(cells, mode, coverages.device) for cells in (height, width))
-    return (down @ coverages.float() @ across.T).flatten(1) * (height * width / (255 * GRID**2))
+    return (down @ coverages.float() @ across.T).flatten(-2) * (height * width / (255 * GRID**2))
 
 
 @cache
@@ -37,16 +38,30 @@ def _enlargement(cells: int, mode: str, device: torch.device) -> Tensor:
 
 
 def pool(weights: Tensor, cells: Tensor) -> Tensor:
-    """weights: [..., N]; cells: [N, D]; returns float [..., D]. An empty mask gives zeros."""
+    """weights: [..., R, N]; cells: [..., N, D]; returns float [..., R, D]. An empty mask gives zeros."""
     return (weights / weights.sum(-1, keepdim=True).clamp(min=1e-9)) @ cells.float()
 
 
-def drop_patches(weights: Tensor, views: int, share: float, seed: int) -> Tensor:
-    """[R, N] -> [R, 1 + views, N]: the weights themselves, then copies with a random share of patches dropped."""
-    noise = torch.rand(len(weights), views, weights.shape[1], generator=torch.Generator().manual_seed(seed))
-    dropped = weights[:, None] * (noise.to(weights.device) >= share)
-    dropped = torch.where(dropped.sum(2, keepdim=True) > 0, dropped, weights[:, None])
-    return torch.cat([weights[:, None], dropped], 1)
+def drop_patches(weights: Tensor, views: int, share: float, seeds: Sequence[int]) -> Tensor:
+    """[B, R, N] -> [B, R, 1 + views, N]: the weights themselves, then copies with a random share of patches dropped."""
+    (images, masks, patches), device, whole = weights.shape, weights.device, weights[:, :, None]
+    places = upload(seeds, device)[:, None] + torch.arange(masks * views * patches, device=device)
+    dropped = whole * (_noise(device)[places % _NOISE_LENGTH].view(images, masks, views, patches) >= share)
+    return torch.cat([whole, torch.where(dropped.sum(3, keepdim=True) > 0, dropped, whole)], 2)
+
+
+@cache
+def _noise(device: torch.device) -> Tensor:
+    """A seed is a place in it, so an image's views depend on neither its batch nor its device."""
+    return torch.rand(_NOISE_LENGTH, generator=torch.Generator().manual_seed(0)).to(device)
+
+
+def box_weights(corners: Tensor, side: int) -> Tensor:
+    """How much of each cell of a square grid each box covers. corners: [..., 4] as shares; returns [..., side**2]."""
+    edges = torch.arange(side, device=corners.device)
+    low, high = (corners[..., None] * side).split(2, -2)
+    across, down = (torch.minimum(edges + 1, high) - torch.maximum(edges, low)).clamp(min=0).unbind(-2)
+    return (down[..., None] * across[..., None, :]).flatten(-2)
 
 
 def overlaps(coverages: Tensor) -> Tensor:

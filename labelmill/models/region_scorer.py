@@ -1,6 +1,7 @@
 """Zero-shot evidence for each class on each mask, from one pass of an image-text model."""
 
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 
 import torch
@@ -26,26 +27,27 @@ class RegionScorer:
         self._texts = torch.cat([named, rivals[(rivals @ named.T).amax(1) < SAME_MEANING]]) * scorer.scale
 
     def __call__(self, tokens: Tensor, coverages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each class's logit on the whole image [C], and its log-odds on each mask and each mask's best part [R, C].
+        """Each class's logit on the whole image [B, C], and log-odds on each mask and on its best part [B, R, C].
 
         A mask often joins several objects, such as a rider and a bicycle. Its parts are the windows that touch it.
         """
-        side = int(len(tokens) ** 0.5)
-        masks = cell_weights(with_whole_image(coverages.to(tokens.device)), side, side)
-        squares = windows(side).to(tokens.device)
-        embedded = self._scorer.embed_regions(tokens, torch.cat([masks, squares]))
+        side, count = int(tokens.shape[1] ** 0.5), coverages.shape[1]
+        masks, squares = cell_weights(with_whole_image(coverages), side, side), windows(side, tokens.device)
+        embedded = self._scorer.embed_regions(tokens, torch.cat([masks, squares.expand(len(masks), -1, -1)], 1))
         logits = embedded @ self._texts.T
-        odds = log_odds(logits.log_softmax(1))[:, : self._classes]
-        on_masks, on_windows = odds[1 : len(masks)], odds[len(masks) :]
-        smaller = torch.minimum(masks[1:].sum(1, keepdim=True), squares.sum(1))
-        touching = masks[1:] @ squares.T >= _TOUCHING * smaller
-        on_parts = torch.where(touching[..., None], on_windows, -torch.inf).amax(1)
-        return logits[0, : self._classes], on_masks, torch.maximum(on_masks, on_parts)
+        _, on_masks, on_windows = log_odds(logits.log_softmax(2))[..., : self._classes].split(
+            [1, count, len(squares)], 1
+        )
+        smaller = torch.minimum(masks[:, 1:].sum(2, keepdim=True), squares.sum(1))
+        touching = masks[:, 1:] @ squares.T >= _TOUCHING * smaller
+        on_parts = torch.where(touching[..., None], on_windows[:, None], -torch.inf).amax(2)
+        return logits[:, 0, : self._classes], on_masks, torch.maximum(on_masks, on_parts)
 
 
-def windows(side: int, across: int = 4, share: float = 5 / 14) -> Tensor:
+@cache
+def windows(side: int, device: torch.device, across: int = 4, share: float = 5 / 14) -> Tensor:
     """Overlapping squares that cover a grid: float [windows, side * side]."""
     length = max(1, round(side * share))
     offsets = torch.arange(side) - torch.linspace(0, side - length, across).round()[:, None]
     bands = ((offsets >= 0) & (offsets < length)).float()
-    return torch.einsum("ay,bx->abyx", bands, bands).reshape(-1, side * side)
+    return torch.einsum("ay,bx->abyx", bands, bands).reshape(-1, side * side).to(device)

@@ -17,18 +17,19 @@ from torch.nn import functional as F
 from torch.nn.modules import module as hooks
 
 from labelmill.errors import LabelmillError
-from labelmill.models.device import to_batch
+from labelmill.models.device import Pictures, Placement, to_batch
 from labelmill.models.weights import Weights, machine_cache
 
-_TEXT_BATCH = 16
+_TEXT_BATCH = {"cpu": 16, "cuda": 256}
 
 
 class Scorer:
     """The text tower is loaded on first use: a stage whose vocabulary is cached never needs it."""
 
-    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype, images: bool = True) -> None:
+    def __init__(self, weights: Weights, placement: Placement, images: bool = True) -> None:
         self._weights, self._name = weights, f"local-dir:{weights.folder()}"
-        self._like = torch.empty(0, device=device, dtype=dtype)
+        self.device, self._precision, self._shortcuts = placement.device, placement[1:], placement.shortcuts()
+        self._like = torch.empty(0, device=placement.device, dtype=placement.dtype)
         self.model = _without_weights(self._name)
         self._preprocess = self.model.visual.preprocess_cfg
         self.size = int(np.max(self._preprocess["size"]))
@@ -63,15 +64,17 @@ class Scorer:
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors, float [T, D]."""
-        tokens = self.tokenize(list(texts)).to(self._like.device)
-        return F.normalize(torch.cat([encode_tokens(self.model, part) for part in tokens.split(_TEXT_BATCH)]).float())
+        tokens = self.tokenize(list(texts)).to(self.device)
+        with self._shortcuts:
+            parts = [encode_tokens(self.model, part) for part in tokens.split(_TEXT_BATCH[self.device.type])]
+        return F.normalize(torch.cat(parts).float())
 
     def embed_vocabulary(self, texts: Sequence[str]) -> Tensor:
         """`embed_texts`, kept on this machine: a thousand class names take a CPU about a minute."""
-        name = hashlib.sha256(ascii((self._weights.revision, self._like.dtype, list(texts))).encode()).hexdigest()
+        name = hashlib.sha256(ascii((self._weights.revision, self._precision, list(texts))).encode()).hexdigest()
         folder = machine_cache() / "texts"
         with suppress(OSError, SafetensorError):
-            return load_file(folder / name)["texts"].to(self._like.device)
+            return load_file(folder / name)["texts"].to(self.device)
         embedded = self.embed_texts(texts)
         with suppress(OSError, SafetensorError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -80,41 +83,46 @@ class Scorer:
             draft.replace(folder / name)
         return embedded
 
-    def pixels(self, images: Sequence[np.ndarray]) -> Tensor:
+    def pixels(self, images: Pictures) -> Tensor:
         return to_batch(images, self._preprocess["mean"], self._preprocess["std"], self._like)
 
     @torch.no_grad()
-    def embed_images(self, images: Sequence[np.ndarray]) -> Tensor:
+    def embed_images(self, images: Pictures) -> Tensor:
         """Unit vectors, float [B, D]."""
-        return F.normalize(self.model.encode_image(self.pixels(images)).float())
+        return F.normalize(self._encode(self.pixels(images)).float())
 
     @torch.no_grad()
     def embed_pixels(self, pixels: Tensor) -> Tensor:
         """uint8 [B, H, W, 3] of any size, to embeddings that are not normalised."""
-        mean, std = (torch.tensor(self._preprocess[name], device=pixels.device) for name in ("mean", "std"))
-        images = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
-        return self.model.encode_image(F.interpolate(images, self.size, mode="bilinear", antialias=True).to(self._like))
+        resized = F.interpolate(self.pixels(pixels).float(), self.size, mode="bilinear", antialias=True)
+        return self._encode(resized.to(self._like))
+
+    def _encode(self, pixels: Tensor) -> Tensor:
+        with self._shortcuts:
+            return self.model.encode_image(pixels)
 
     @torch.no_grad()
-    def patch_tokens(self, images: Sequence[np.ndarray]) -> Tensor:
-        return self.model.visual.trunk.forward_features(self.pixels(images))
+    def patch_tokens(self, images: Pictures) -> Tensor:
+        with self._shortcuts:
+            return self.model.visual.trunk.forward_features(self.pixels(images))
 
     @torch.no_grad()
     def embed_regions(self, tokens: Tensor, weights: Tensor) -> Tensor:
-        """Embed parts of an image without another pass, by letting SigLIP's pooling attend to those parts alone.
+        """Embed parts of images without another pass, by letting SigLIP's pooling attend to those parts alone.
 
-        tokens: [N, D] of one image; weights: [R, N]; returns unit vectors, float [R, D].
+        tokens: [..., N, D]; weights: [..., R, N]; returns unit vectors, float [..., R, D].
         """
         visual = self.model.visual
         pooling = visual.trunk.attn_pool
         heads = (pooling.num_heads, pooling.head_dim)
         query = pooling.q_norm(pooling.q(pooling.latent).view(heads)).float()
-        keys, values = pooling.kv(tokens).view(len(tokens), 2, *heads).unbind(1)
-        affinity = torch.einsum("hd,nhd->hn", query, pooling.k_norm(keys).float()) * pooling.scale
-        attention = (affinity + (weights[:, None] + 1e-6).log()).softmax(2)
-        pooled = pooling.proj(torch.einsum("rhn,nhd->rhd", attention, values.float()).flatten(1).to(tokens.dtype))
+        keys, values = pooling.kv(tokens).unflatten(-1, (2, *heads)).unbind(-3)
+        attention = ((pooling.k_norm(keys) * query).sum(-1) * pooling.scale).softmax(-2)  # [..., N, heads]
+        weights = weights + 1e-6
+        summed = (weights @ (attention[..., None] * values).flatten(-2)).unflatten(-1, heads)
+        pooled = pooling.proj((summed / (weights @ attention)[..., None]).flatten(-2).to(tokens.dtype))
         pooled = pooled + pooling.mlp(pooling.norm(pooled))
-        return F.normalize(visual.head(visual.trunk.head(visual.trunk.fc_norm(pooled))).float())
+        return F.normalize(visual.head(visual.trunk.head(visual.trunk.fc_norm(pooled))).float(), dim=-1)
 
 
 def encode_tokens(model: Any, tokens: Tensor) -> Tensor:

@@ -1,29 +1,27 @@
 """Teachers with a map of class logits over the image: ReLabel's files, or a timm classifier (Yun et al., 2021)."""
 
 import io
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from labelmill.errors import BadSample
-from labelmill.models.device import to_batch
+from labelmill.models.device import Pictures, Placement, to_batch
 from labelmill.models.pooling import cell_weights, pool, with_whole_image
 
 
 class DenseClassifier:
     """A timm classifier with its head applied at every position."""
 
-    def __init__(self, folder: str, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: str, placement: Placement) -> None:
         import timm
 
         model = timm.create_model(f"local-dir:{folder}", pretrained=True)
-        self.model = model.eval().to(device, dtype, memory_format=torch.channels_last)
+        self.model = model.eval().to(placement.device, placement.dtype, memory_format=torch.channels_last)
         self.size: int = model.pretrained_cfg["input_size"][-1]
 
     @torch.no_grad()
-    def __call__(self, images: Sequence[np.ndarray]) -> Tensor:
+    def __call__(self, images: Pictures) -> Tensor:
         """Logits [B, H, W, C]."""
         model, config = self.model, self.model.pretrained_cfg
         features = model.forward_features(to_batch(images, config["mean"], config["std"], next(model.parameters())))
@@ -51,6 +49,6 @@ def read_relabel_map(data: bytes, classes: int) -> Tensor:
 
 
 def pool_map(logits: Tensor, coverages: Tensor) -> Tensor:
-    """Log-probabilities of the whole image, then of each mask. logits: [H, W, C]; returns [1 + R, C]."""
-    weights = cell_weights(with_whole_image(coverages.to(logits.device)), logits.shape[0], logits.shape[1], "linear")
-    return pool(weights, logits.flatten(0, 1)).log_softmax(1)
+    """Log-probabilities of the whole image, then of each mask. logits: [..., H, W, C]; returns [..., 1 + R, C]."""
+    weights = cell_weights(with_whole_image(coverages), logits.shape[-3], logits.shape[-2], "linear")
+    return pool(weights, logits.flatten(-3, -2)).log_softmax(-1)

@@ -15,12 +15,14 @@ from labelmill.settings.yolo_world import YoloWorldSettings
 class FlowEntry(NamedTuple):
     settings: type[FlowSettings]
     module: str  # it has `flow`, for Prefect, and `models`, which lists the models that some settings need
+    libraries: tuple[str, ...] = ()  # what its first worker can import while the rest is starting
 
 
+_LIBRARIES = ("transformers.modeling_utils", "open_clip", "numba")
 FLOWS = {
-    "relabel-imagenet": FlowEntry(RelabelSettings, "labelmill.flows.relabel"),
-    "ground-captions": FlowEntry(GroundSettings, "labelmill.flows.ground"),
-    "tag-images": FlowEntry(TagSettings, "labelmill.flows.tags"),
+    "relabel-imagenet": FlowEntry(RelabelSettings, "labelmill.flows.relabel", (*_LIBRARIES, "scipy.ndimage")),
+    "ground-captions": FlowEntry(GroundSettings, "labelmill.flows.ground", (*_LIBRARIES, "spacy")),
+    "tag-images": FlowEntry(TagSettings, "labelmill.flows.tags", (*_LIBRARIES, "spacy")),
     "train-classifier": FlowEntry(ClassifierSettings, "labelmill.flows.classifier"),
     "train-yolo-world": FlowEntry(YoloWorldSettings, "labelmill.flows.yolo_world"),
     "train-ram": FlowEntry(RamSettings, "labelmill.flows.ram"),

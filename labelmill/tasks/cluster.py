@@ -95,6 +95,11 @@ def lay_out(nodes: list[dict[str, float]], wanted: int | None) -> Layout:
     return Layout(int(sum(max(1, count) for count in fitting)), cpus, 0)
 
 
+def one_per_cpu(nodes: list[dict[str, float]]) -> Layout:
+    """For a stage that reads no image, whose actors are small."""
+    return Layout(int(sum(min(node.get("CPU", 0), node.get("memory", 1e15) // (1 << 30)) for node in nodes)), 1, 0)
+
+
 def _whole(share: float) -> float:
     """Ray takes whole numbers, or fractions below one."""
     return int(share) if share >= 1 else int(share * 1000) / 1000

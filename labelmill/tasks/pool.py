@@ -2,22 +2,21 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from labelmill.errors import LabelmillError
 from labelmill.settings.base import RunSettings
 from labelmill.storage.files import log
-from labelmill.tasks.cluster import Cluster, Layout, lay_out
+from labelmill.tasks.cluster import Cluster, Layout, lay_out, one_per_cpu
 from labelmill.tasks.stage import Stage
 from labelmill.tasks.worker import Done, Job, Worker
 
 T = TypeVar("T")
 _TRIES = 3
 _QUIET_SECONDS = 120
+_SAMPLES_WORTH_NEW_ACTORS = 10_000
 
 
 class Poison(NamedTuple):
@@ -29,22 +28,34 @@ class Poison(NamedTuple):
 @dataclass(eq=False)
 class _Actor:
     handle: Any
-    loading: Any = None
+    loading: Any
+    spare: bool  # it has no stage yet
     jobs: dict[Any, tuple[Job, int]] = field(default_factory=dict)  # by future, each with its failures so far
 
 
 class Pool:
     """Actors outlive a stage, which saves importing torch again, but its models do not."""
 
-    def __init__(self, cluster: Cluster, settings: RunSettings, cleanup: ExitStack) -> None:
-        self._cluster, self._settings, self._cleanup = cluster, settings, cleanup
+    def __init__(self, cluster: Cluster, settings: RunSettings) -> None:
+        self._cluster, self._settings = cluster, settings
         self._actors: list[_Actor] = []
+        self.layout = Layout(0, 0, 0)
 
-    @cached_property
-    def layout(self) -> Layout:
-        nodes = self._cluster.nodes()
-        self._cleanup.callback(self.close)
-        return lay_out(nodes, self._settings.workers)
+    def warm_up(self, libraries: Sequence[str]) -> None:
+        """Have one actor import these now, while the driver is still starting."""
+        self._lay_out()
+        self._hire(None, libraries)
+
+    def _lay_out(self, cpu_only_samples: int = 0) -> Layout:
+        """A long stage without a model to feed is worth new actors, one for each CPU."""
+        nodes, workers = self._cluster.nodes(), self._settings.workers
+        layout = lay_out(nodes, workers)
+        if not workers and cpu_only_samples > _SAMPLES_WORTH_NEW_ACTORS * layout.actors:
+            layout = max(layout, one_per_cpu(nodes), key=lambda one: one.actors)
+        if self.layout[1:] != layout[1:]:
+            self.close()
+        self.layout = layout
+        return layout
 
     def close(self) -> None:
         for actor in list(self._actors):
@@ -52,6 +63,7 @@ class Pool:
 
     def call(self, function: Callable[[], T], title: str) -> T:
         """Run a whole-dataset step in one actor, where torch is loaded and the GPU is."""
+        self._lay_out()
         import ray
 
         for _ in range(_TRIES):
@@ -66,7 +78,8 @@ class Pool:
 
     def map(self, stage: Stage, jobs: list[Job]) -> Iterator[tuple[Job, Done | Poison]]:
         """Yield jobs as they end. One that fails twice is split, so its outcomes may come as several parts."""
-        wanted = min(self.layout.actors, len(jobs))
+        layout = self._lay_out(0 if stage.reads_images else sum(job.stop for job in jobs))
+        wanted = min(layout.actors, len(jobs))
         import ray
 
         queue = deque((job, 0) for job in jobs)
@@ -97,18 +110,23 @@ class Pool:
                 yield actor.jobs.pop(future)[0], outcome
 
     def _staff(self, stage: Stage | None, wanted: int, reload: bool = False) -> None:
-        _, cpus, gpus = self.layout
         import ray
 
         for actor in list(self._actors) if reload else ():
-            if actor.loading is not None and not ray.wait([actor.loading], timeout=0)[0]:
+            if not actor.spare and actor.loading is not None and not ray.wait([actor.loading], timeout=0)[0]:
                 self._discard(actor)  # still waiting for a node, or loading a stage that is over
             else:
-                actor.loading = actor.handle.load.remote(stage)
+                actor.loading, actor.spare = actor.handle.load.remote(stage, after=actor.loading), False
         while len(self._actors) < wanted:
-            remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=2)(Worker)
-            handle = remote.remote(max(1, int(cpus)), self._settings.batch_size or (32 if gpus else 4))
-            self._actors.append(_Actor(handle, handle.load.remote(stage)))
+            self._hire(stage)
+
+    def _hire(self, stage: Stage | None, libraries: Sequence[str] = ()) -> None:
+        import ray
+
+        _, cpus, gpus = self.layout
+        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=2)(Worker)
+        handle = remote.remote(max(1, int(cpus)), self._settings.batch_size or (32 if gpus else 4))
+        self._actors.append(_Actor(handle, handle.load.remote(stage, libraries), spare=stage is None))
 
     def _deal(self, queue: deque[tuple[Job, int]]) -> None:
         """A second job hides the first one's reading and writing. One that failed runs alone, to place the blame."""

@@ -3,10 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from labelmill.models.weights import Weights, fetch_weights
 from labelmill.settings.base import FlowSettings, LabellingSettings
@@ -32,16 +32,22 @@ class Timing:
     seconds_per_sample: float | None = None  # with every worker warm and busy
 
 
+class Launch(NamedTuple):
+    """What the command line or a Python call has set up before the flow starts."""
+
+    cluster: Cluster
+    started: float | None = None
+    pool: Pool | None = None
+
+
 class FlowRun(Generic[S]):
     plan: Plan  # set by planning
 
-    def __init__(
-        self, flow: str, settings: S, cluster: Cluster, progress: Progress, cleanup: ExitStack, started: float
-    ) -> None:
-        self.flow, self.settings, self.progress, self.cleanup, self.started = flow, settings, progress, cleanup, started
+    def __init__(self, flow: str, settings: S, launch: Launch, progress: Progress, cleanup: ExitStack) -> None:
+        self.flow, self.settings, self.progress, self.cleanup = flow, settings, progress, cleanup
         self.source, self.output = files.absolute(settings.source), files.absolute(settings.output)
         self.cache = files.absolute(getattr(settings.run, "cache", None) or f"{self.output}/cache")
-        self.cluster = cluster
+        self.cluster, self.started, self._warm_pool = launch.cluster, launch.started or time.time(), launch.pool
         self.models: dict[str, Any] = {}  # each has a name and a revision
         self.timings: dict[str, Timing] = {}
         self.notes: list[str] = []  # for whoever judges the dataset; they head the report
@@ -99,4 +105,4 @@ class Run(FlowRun[L]):
 
     @cached_property
     def pool(self) -> Pool:
-        return Pool(self.cluster, self.settings.run, self.cleanup)
+        return self.cleanup.enter_context(closing(self._warm_pool or Pool(self.cluster, self.settings.run)))

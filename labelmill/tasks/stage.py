@@ -1,6 +1,7 @@
 """A stage: a model that maps samples to rows of raw results."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -12,7 +13,7 @@ from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
 
 if TYPE_CHECKING:
-    import torch
+    from labelmill.models.device import Placement
 
 # The first stage that reads an image records these. Later readers check that they have the same bytes.
 _IMAGE_COLUMNS = [("width", pa.int32()), ("height", pa.int32()), ("checksum", pa.uint32())]
@@ -35,7 +36,7 @@ class Stage(ABC):
     title: ClassVar[str]
     version: ClassVar[int] = 1  # raise it when the same fields would give other results
     columns: ClassVar[list[tuple[str, pa.DataType]]]
-    reads_images: ClassVar[bool] = True
+    reads_images: ClassVar[bool] = True  # one that does not has no use for a GPU, and runs on one thread
 
     def identity(self) -> object:
         return [self.name, self.version, asdict(self)]
@@ -55,14 +56,18 @@ class Stage(ABC):
         return None
 
     @abstractmethod
-    def process(self, batch: list[Item]) -> list[Row]:
-        """One row per item. A row with an "error" rejects its sample."""
+    def process(self, batch: list[Item]) -> Sequence[Any]:
+        """One result per item, on the CPU. A GPU waits for whatever is done here image by image."""
+
+    def finish(self, item: Item, result: Any) -> Row:
+        """Runs on threads, behind the model. A row with an "error" rejects its sample."""
+        return result
 
 
-def placement(precision: str) -> "tuple[torch.device, torch.dtype]":
-    from labelmill.models.device import best_device, inference_dtype
+def placement(precision: str) -> "Placement":
+    from labelmill.models.device import choose_placement
 
-    return best_device(), inference_dtype(best_device(), precision)
+    return choose_placement(precision)
 
 
 def square(image: Image.Image | None, side: int, resample: Image.Resampling = Image.Resampling.BICUBIC) -> np.ndarray:

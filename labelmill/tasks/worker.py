@@ -1,20 +1,22 @@
 """What runs inside a Ray actor: read a work shard, feed the stage, save the result."""
 
-import ctypes
 import gc
 import os
 import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib import import_module
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from labelmill.errors import BadSample, LabelmillError
+from labelmill.memory import keep_freed_memory, loading, return_freed_memory
 from labelmill.storage import files, images
 from labelmill.storage.cache import Row, read_rows, save_result
 from labelmill.storage.plan import read_samples
@@ -41,24 +43,35 @@ class Done(NamedTuple):
     seconds: float
 
 
+@dataclass
+class _Clock:
+    samples: int = 0
+    seconds: float = 0
+
+
 class Worker:
     def __init__(self, threads: int, batch_size: int) -> None:
         # Read when torch is first imported. Ray would leave an actor with a fraction of a CPU at one thread anyway.
         os.environ["OMP_NUM_THREADS"] = str(threads)
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
-        self._threads, self._full_batch = threads, batch_size
+        self._threads, self._full_batch, self._window = threads, batch_size, 2 * batch_size + threads
         self._model_in_use = threading.Lock()
         self._stage: Stage | None = None
+        keep_freed_memory()
 
-    def load(self, stage: Stage | None) -> None:
-        """Free the last stage's models, and load these."""
-        self._stage = None
-        gc.collect()
-        if torch := sys.modules.get("torch"):
-            torch.cuda.empty_cache()
-        _return_freed_memory()
-        if stage:
-            stage.load()
+    def load(self, stage: Stage | None, libraries: Sequence[str] = (), after: object = None) -> None:
+        """Free the last stage's models, and load these. Ray waits for `after`, if that is an earlier call."""
+        with loading():
+            self._stage = None
+            gc.collect()
+            if torch := sys.modules.get("torch"):
+                torch.cuda.empty_cache()
+            return_freed_memory()
+            for library in libraries:
+                import_module(library)
+            gc.freeze()  # with no model loaded, what is left stays, and need not be searched again
+            if stage:
+                stage.load()
         self._stage, self._batch_size, self._warm = stage, self._full_batch, False
 
     def call(self, function: Callable[[], Any]) -> Any:
@@ -82,22 +95,30 @@ class Worker:
         items = self._items(
             stage, [sample for sample in samples if stage.wants(sample, rows[sample.id])], rows, failures
         )
-        first = list(islice(items, 1))
-        timed, seconds = 0, 0.0
-        with self._model_in_use:
-            items, clock = chain(first, items), time.perf_counter()
-            while batch := list(islice(items, self._batch_size)):
-                for item, row in zip(batch, self._process(stage, batch), strict=True):
-                    item.row.update(row)
-                started, clock = clock, time.perf_counter()
-                timed, seconds = timed + self._warm * len(batch), seconds + self._warm * (clock - started)
-                self._warm = True
-            _return_freed_memory()
+        clock = _Clock()
+        ready = chain(list(islice(items, 1)), items)  # the model is not asked for until there is an image for it
+        with closing(self._results(stage, ready, clock)) as results:
+            for item, row in files.ahead(
+                lambda pair: (pair[0], stage.finish(*pair)), results, self._threads, self._window
+            ):
+                item.row.update(row)
+
         rows |= {name: {"error": str(failure)} for name, failure in failures.items()}
         table = pa.Table.from_pylist([row | {"id": name} for name, row in rows.items()], stage.schema())
         reusable = not any(isinstance(failure, Unfetchable) for failure in failures.values())
         url = save_result(job.folder, job.key if reusable and whole else None, table)
-        return Done(url, reusable, table["error"].drop_null().to_pylist(), timed, seconds)
+        return Done(url, reusable, table["error"].drop_null().to_pylist(), clock.samples, clock.seconds)
+
+    def _results(self, stage: Stage, items: Iterator[Item], timing: _Clock) -> Generator[tuple[Item, Any]]:
+        with self._model_in_use:
+            clock = time.perf_counter()
+            while batch := list(islice(items, self._batch_size)):
+                yield from zip(batch, self._process(stage, batch), strict=True)
+                started, clock = clock, time.perf_counter()
+                timing.samples += self._warm * len(batch)
+                timing.seconds += self._warm * (clock - started)
+                self._warm = True
+            return_freed_memory()
 
     def _items(
         self, stage: Stage, samples: list[Sample], upstream: dict[str, Row], failures: dict[str, BadSample]
@@ -126,9 +147,9 @@ class Worker:
 
         requests = max((files.concurrency(sample.url) for sample in samples), default=0)
         fetched = zip(samples, files.ahead(download, samples, requests))
-        return filter(None, files.ahead(prepare, fetched, self._threads, window=2 * self._full_batch + self._threads))
+        return filter(None, files.ahead(prepare, fetched, self._threads, self._window))
 
-    def _process(self, stage: Stage, batch: list[Item]) -> list[Row]:
+    def _process(self, stage: Stage, batch: list[Item]) -> Sequence[Any]:
         if len(batch) <= self._batch_size:
             try:
                 return stage.process(batch)
@@ -137,9 +158,4 @@ class Worker:
                     raise
             self._batch_size = len(batch) // 2
         half = len(batch) // 2
-        return self._process(stage, batch[:half]) + self._process(stage, batch[half:])
-
-
-def _return_freed_memory() -> None:
-    with suppress(AttributeError):  # only glibc has this, and only glibc would keep hundreds of MB
-        ctypes.CDLL(None).malloc_trim(0)
+        return [*self._process(stage, batch[:half]), *self._process(stage, batch[half:])]

@@ -18,17 +18,22 @@ from torch.nn import functional as F
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.models import pooling
 from labelmill.models.backbone import Backbone
+from labelmill.models.device import Placement
 from labelmill.models.region_scorer import RegionScorer
 from labelmill.models.scorer import Scorer
 from labelmill.models.teacher import DenseClassifier, pool_map, read_relabel_map
 from labelmill.models.weights import fetch_weights
 from tests.helpers import photo
 
-CPU = (torch.device("cpu"), torch.float32)
+CPU = Placement(torch.device("cpu"), torch.float32)
 
 
 def normalised(pixels, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):
     return torch.from_numpy((pixels / 255 - mean) / std).float().permute(2, 0, 1)[None]
+
+
+def coverage(*masks):
+    return pooling.coverage(torch.from_numpy(np.stack(masks)))
 
 
 def halves():
@@ -37,13 +42,13 @@ def halves():
     pair = Image.new("RGB", (224, 224))
     for place, name in enumerate(("chelsea", "coffee")):
         pair.paste(photo(name).resize((112, 224)), (112 * place, 0))
-    return np.array(pair), pooling.coverage([left, ~left])
+    return np.array(pair), coverage(left, ~left)
 
 
 @pytest.mark.parametrize(("family", "leading"), [("dino", 1), ("dinov2", 1), ("registers", 5), ("dinov3", 5)])
 def test_each_family_gives_its_patches_without_class_and_register_tokens(tiny_backbones, family, leading):
     pixels = np.array(photo("chelsea").resize((112, 112)))
-    found = Backbone(tiny_backbones[family], *CPU)([pixels])
+    found = Backbone(tiny_backbones[family], CPU)([pixels])
     model = transformers.AutoModel.from_pretrained(tiny_backbones[family]).eval()
     options = {"interpolate_pos_encoding": True} if family == "dino" else {}
     output = model(normalised(pixels), output_hidden_states=True, **options)
@@ -58,14 +63,14 @@ def test_a_region_is_the_mean_of_its_patches_and_a_tiny_one_is_finite():
     features = torch.randn(14, 28, 5, generator=torch.Generator().manual_seed(0))
     large, tiny = np.zeros((2, 448, 448), bool)
     large[:64, 160:] = tiny[5, 5] = True
-    pooled = pooling.pool(pooling.cell_weights(pooling.coverage([large, tiny]), 14, 28), features.flatten(0, 1))
+    pooled = pooling.pool(pooling.cell_weights(coverage(large, tiny), 14, 28), features.flatten(0, 1))
     torch.testing.assert_close(pooled, torch.stack([features[:2, 10:].mean((0, 1)), features[0, 0]]))
 
 
 def test_views_drop_a_quarter_of_the_patches_but_never_all():
     weights = torch.zeros(2, 4000)
     weights[0], weights[1, 7] = 1, 1
-    views = pooling.drop_patches(weights, 20, 0.25, seed=1)
+    views = pooling.drop_patches(weights[None], 20, 0.25, [1])[0]
     assert torch.equal(views[:, 0], weights) and (views[1, :, 7] == 1).all()
     assert views[0, 1:].mean().item() == pytest.approx(0.75, abs=0.01)
 
@@ -78,7 +83,7 @@ def test_a_relabel_map_pools_as_its_enlargement_does():
     mask = np.zeros((56, 56), bool)
     mask[10:30, 25:50] = True
     enlarged = F.interpolate(torch.zeros(30, 15, 15).scatter(0, classes, logits)[None], 56, mode="bilinear")[0]
-    found = pool_map(read_relabel_map(file.getvalue(), 30), pooling.coverage([mask]))
+    found = pool_map(read_relabel_map(file.getvalue(), 30), coverage(mask))
     torch.testing.assert_close(found[1], enlarged[:, mask].mean(1).log_softmax(0))
 
 
@@ -93,7 +98,7 @@ def test_a_map_file_cannot_run_code(tmp_path):
 
 
 def test_a_classifiers_map_averages_to_its_own_answer_and_tells_two_objects_apart():
-    teacher = DenseClassifier(str(fetch_weights("timm/resnet50.a1_in1k").folder()), *CPU)
+    teacher = DenseClassifier(str(fetch_weights("timm/resnet50.a1_in1k").folder()), CPU)
     pixels, coverages = halves()
     logits = teacher([pixels])[0]
     torch.testing.assert_close(logits.mean((0, 1)), teacher.model(normalised(pixels))[0], atol=1e-3, rtol=1e-3)
@@ -106,13 +111,13 @@ def test_a_classifiers_map_averages_to_its_own_answer_and_tells_two_objects_apar
 )
 def test_any_kind_of_timm_classifier_gives_a_map(tmp_path, architecture, side):
     timm.models.save_for_hf(timm.create_model(architecture, num_classes=7), tmp_path, safe_serialization=True)
-    teacher = DenseClassifier(str(tmp_path), *CPU)
+    teacher = DenseClassifier(str(tmp_path), CPU)
     logits = teacher([np.array(photo("coffee").resize((teacher.size, teacher.size)))] * 2)
     assert logits.shape == (2, side, side, 7) and logits[0].std((0, 1)).min() > 0
 
 
 def test_the_scorer_pools_the_whole_image_as_open_clip_does_and_halves_apart(siglip):
-    scorer = Scorer(siglip, *CPU)
+    scorer = Scorer(siglip, CPU)
     pixels, coverages = halves()
     tokens = scorer.patch_tokens([pixels])[0]
     reference = open_clip.create_model(f"local-dir:{siglip.folder()}").eval()
@@ -120,8 +125,8 @@ def test_the_scorer_pools_the_whole_image_as_open_clip_does_and_halves_apart(sig
     words = open_clip.get_tokenizer(f"local-dir:{siglip.folder()}")(["a cat"])
     torch.testing.assert_close(scorer.embed_texts(["a cat"]), reference.encode_text(words, normalize=True))
     torch.testing.assert_close(scorer.embed_regions(tokens, torch.ones(1, 196)), expected, atol=1e-4, rtol=1e-4)
-    _, on_masks, on_parts = RegionScorer(scorer, ["bus", "cat", "cup of coffee"])(tokens, coverages)
-    assert on_masks.argmax(1).tolist() == [1, 2] and on_parts[:, 0].max() < -5
+    _, on_masks, on_parts = RegionScorer(scorer, ["bus", "cat", "cup of coffee"])(tokens[None], coverages[None])
+    assert on_masks[0].argmax(1).tolist() == [1, 2] and on_parts[..., 0].max() < -5
 
 
 def test_a_clip_with_a_causal_mask_loads_as_open_clip_loads_it(tmp_path):
@@ -130,7 +135,7 @@ def test_a_clip_with_a_causal_mask_loads_as_open_clip_loads_it(tmp_path):
     (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     reference = open_clip.CLIP(**config).eval()
     torch.save(reference.state_dict(), tmp_path / "open_clip_pytorch_model.bin")
-    scorer, pixels = Scorer(fetch_weights(str(tmp_path)), *CPU), np.array(photo("coffee").resize((32, 32)))
+    scorer, pixels = Scorer(fetch_weights(str(tmp_path)), CPU), np.array(photo("coffee").resize((32, 32)))
     expected = reference.encode_image(
         normalised(pixels, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD), True
     )

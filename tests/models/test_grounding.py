@@ -9,14 +9,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from labelmill.errors import LabelmillError
-from labelmill.models.grounding.box_scorer import box_weights
+from labelmill.models.device import Placement
 from labelmill.models.grounding.grounder import Boxes, load_grounder, shortlist
 from labelmill.models.grounding.parser import find_parser
 from labelmill.models.grounding.phrases import PhraseFinder
+from labelmill.models.pooling import box_weights
 from labelmill.models.texts import TextMemo
 from tests.helpers import photo
 
-CPU = (torch.device("cpu"), torch.float32)
+CPU = Placement(torch.device("cpu"), torch.float32)
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,11 @@ def test_a_missing_parser_names_the_command_that_installs_it():
         find_parser("en_core_web_none")
 
 
+def apart(grounder, images, phrases, floor):
+    found = grounder(images, phrases, floor)
+    return [found.take(found.images == number) for number in range(len(images))]
+
+
 def reference(folder, image, text):
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(folder).eval()
@@ -78,12 +84,12 @@ def test_owl_gives_transformers_boxes_and_scores(request, kind):
     image, phrases = photo("coffee").resize((768, 768) if real else (64, 40)), ["cup", "pan"]
     processor, _, output = reference(folder, image, [[f"a photo of a {phrase}" for phrase in phrases]])
     (expected,) = processor.post_process_grounded_object_detection(output, -1, target_sizes=[image.size[::-1]])
-    grounder = load_grounder(folder, kind, *CPU)
-    _, found = grounder([grounder.resize(photo("chelsea")), grounder.resize(image)], [["cat"], phrases], floor=0)
+    grounder = load_grounder(folder, kind, CPU)
+    _, found = apart(grounder, [grounder.resize(photo("chelsea")), grounder.resize(image)], [["cat"], phrases], floor=0)
     torch.testing.assert_close(found.confidences.view(-1, 2), output.logits[0].sigmoid(), atol=2e-3, rtol=0)
     corners = (expected["boxes"] / torch.tensor(image.size * 2)).clamp(0, 1)
     torch.testing.assert_close(found.corners[found.phrases == 1], corners, atol=2e-3, rtol=0)
-    assert len(grounder([grounder.resize(image)], [["very " * 40 + "big cup"]], floor=0)[0].phrases) == len(corners)
+    assert len(grounder([grounder.resize(image)], [["very " * 40 + "big cup"]], floor=0).phrases) == len(corners)
 
 
 @pytest.mark.parametrize("kind", ["grounding-dino", "mm-grounding-dino"])
@@ -94,9 +100,9 @@ def test_dino_scores_each_phrase_on_its_own_tokens_of_transformers_output(tiny_g
     assert tokens == ["[CLS]", "red", "block", ".", "block", ".", "motor", "##bi", "##ke", ".", "[SEP]"]
     expected = torch.stack([output.logits[0].sigmoid()[:, own].mean(1) for own in ([1, 2], [4], [6, 7, 8])], 1)
     (boxes,) = processor.post_process_grounded_object_detection(output, inputs["input_ids"], threshold=-1)
-    grounder = load_grounder(tiny_grounders[kind], kind, *CPU)
-    _, found = grounder(
-        [grounder.resize(image)] * 2, [["a much longer phrase than those", "b c d e"], phrases], floor=0
+    grounder = load_grounder(tiny_grounders[kind], kind, CPU)
+    _, found = apart(
+        grounder, [grounder.resize(image)] * 2, [["a much longer phrase than those", "b c d e"], phrases], floor=0
     )
     assert expected.std(1).min() > 1e-4
     torch.testing.assert_close(found.confidences.view(-1, 3), expected, atol=1e-4, rtol=0)
@@ -105,14 +111,14 @@ def test_dino_scores_each_phrase_on_its_own_tokens_of_transformers_output(tiny_g
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_dino_loses_no_phrase_however_many_or_odd(tiny_grounders, dtype):
-    grounder = load_grounder(tiny_grounders["grounding-dino"], "grounding-dino", CPU[0], dtype)
+    grounder = load_grounder(tiny_grounders["grounding-dino"], "grounding-dino", CPU._replace(dtype=dtype))
     phrases = [*(f"thing {number}" for number in range(25)), "u.s. flag?", "[SEP]", "...", "long " * 50]
     prompts = list(grounder.prompts(phrases))
     assert max(len(prompt.tokens) for prompt in prompts) == 32
     words = [grounder._tokenizer.decode(prompt.tokens[a:b]) for prompt in prompts for a, b in prompt.spans]
     assert words[:26] == [*phrases[:25], "u s flag"]
     images = [grounder.resize(Image.new("RGB", size)) for size in ((10_000, 20), (1, 1))]
-    many, one = grounder(images, [phrases, ["cat"]], floor=0)
+    many, one = apart(grounder, images, [phrases, ["cat"]], floor=0)
     assert many.phrases.bincount().tolist() == [12] * len(phrases) and one.phrases.tolist() == [0] * 12
 
 
@@ -125,8 +131,10 @@ def test_the_shortlist_is_per_phrase():
         [0, 0.5, 0.5, 1],
         [0, 0, 0.001, 1],
     ]
-    boxes = Boxes(torch.tensor(corners), torch.tensor([0.8, 0.7, 0.6, 0.5, 0.4, 0.9]), torch.tensor([1, 1, 0, 1, 1, 0]))
-    assert shortlist(boxes, (100, 100), 0.7, per_phrase=2).confidences.tolist() == pytest.approx([0.8, 0.6, 0.5])
+    one = torch.tensor(corners), torch.tensor([0.8, 0.7, 0.6, 0.5, 0.4, 0.9]), torch.tensor([1, 1, 0, 1, 1, 0])
+    twice = Boxes(*(torch.cat([field, field]) for field in one), torch.tensor([2] * 6 + [0] * 6))
+    found = [own.confidences.tolist() for own in shortlist(twice, [(100, 100), (9, 9), (9000, 100)], 0.7, per_phrase=2)]
+    assert found == [pytest.approx([0.8, 0.6, 0.5]), [], pytest.approx([0.9, 0.8, 0.6, 0.5])]
 
 
 def test_box_weights_are_the_covered_share_of_each_cell():

@@ -6,7 +6,8 @@ import torch
 from scipy import ndimage
 
 from benchmarks.plain import PlainRecipe, dense_crf, dense_maskcut, iou, resize_mask
-from labelmill.models.crf import refine
+from labelmill.models.crf import on_device, refine
+from labelmill.models.flooding import _sweep, flood
 from labelmill.models.maskcut import cut_graph, maskcut
 from labelmill.models.patch_graph import dense_graph
 from labelmill.models.proposals import pixel_masks
@@ -36,12 +37,6 @@ def test_cuts_equal_the_dense_solvers(scenes, tau, rows):
 def test_the_batched_graph_of_gpus_gives_the_same_cuts(scenes):
     unit = torch.nn.functional.normalize(scenes[1].flatten(1, 2), dim=-1)
     assert torch.equal(cut_graph(dense_graph(unit, 0.3), (4, 3, 20, 20), unit.device), maskcut(scenes[1], 0.3, 3))
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_a_gpu_gives_the_cpus_cuts(scenes):
-    assert iou(maskcut(scenes[1].cuda(), 0.3, 3).cpu().numpy(), maskcut(scenes[1], 0.3, 3).numpy()) >= 0.98
 
 
 @pytest.mark.parametrize(
@@ -98,7 +93,24 @@ def test_refined_masks_have_no_holes_and_a_flat_image_has_none():
     cuts[:, 2:8, 2:8] = True
     cuts[:, 4:6, 4:6] = False
     ring = resize_mask(cuts[0].numpy(), (100, 100))
-    image = np.repeat(ring[..., None], 3, 2).astype(np.uint8) * 200
-    refined, unrefined = pixel_masks(image, cuts, [True, False])
+    image = torch.from_numpy(np.repeat(ring[..., None], 3, 2).astype(np.uint8) * 200)
+    images = torch.stack([image, torch.tensor([10, 200, 30], dtype=torch.uint8).expand_as(image)])
+    (refined, unrefined), on_flat = pixel_masks(images, cuts.expand(2, -1, -1, -1), [True, False])
     assert np.array_equal(refined, ndimage.binary_fill_holes(ring)) and np.array_equal(unrefined, ring)
-    assert pixel_masks(np.full_like(image, (10, 200, 30)), cuts, [True, False]) == []
+    assert not on_flat.any()
+
+
+def test_the_batched_crf_of_gpus_equals_pydensecrf(scenes):
+    images, cuts = np.stack(scenes[0])[:2, :240], maskcut(scenes[1][:2], 0.3, 2)
+    coarse = cuts.repeat_interleave(14, 2).repeat_interleave(14, 3)[:, :, :240]
+    refined = on_device.solve(torch.from_numpy(images), coarse).flatten(0, 1).numpy()
+    expected = [dense_crf(image, mask) for image, own in zip(images, coarse.numpy()) for mask in own]
+    assert np.mean(list(map(iou, refined, expected))) >= 0.985
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (40, 31)])
+def test_the_sweeps_of_gpus_flood_a_maze_as_scipy_does(shape):
+    random = torch.Generator().manual_seed(0)
+    seeds, allowed = (torch.rand(8, *shape, generator=random) < share for share in (0.003 + 0.5 / shape[1] ** 2, 0.62))
+    expected = [ndimage.binary_propagation(own & free, mask=free) for own, free in zip(seeds.numpy(), allowed.numpy())]
+    assert np.array_equal(_sweep(seeds, allowed), expected) and np.array_equal(flood(seeds, allowed), expected)

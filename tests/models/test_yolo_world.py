@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou, complete_box_iou
 
 from labelmill.errors import LabelmillError
+from labelmill.models.device import choose_placement
 from labelmill.models.saving import read_foreign
 from labelmill.models.yolo_world import augment, blocks
 from labelmill.models.yolo_world.augment import Scene
@@ -226,7 +227,7 @@ def test_an_imported_text_tower_gives_what_transformers_does(tiny_clip):
     theirs = transformers.CLIPTextModelWithProjection(transformers.CLIPTextConfig(projection_dim=64, **sizes)).eval()
     tower = import_text_tower({f"backbone.text_model.model.{name}": one for name, one in theirs.state_dict().items()})
     encoder, texts = (
-        TextEncoder(fetch_weights(tiny_clip), tower, torch.device("cpu"), torch.float32),
+        TextEncoder(fetch_weights(tiny_clip), tower, choose_placement("float32", torch.device("cpu"))),
         ["", "a red umbrella"],
     )
     expected = F.normalize(theirs(encoder.scorer.tokenize(texts)).text_embeds)

@@ -1,12 +1,13 @@
 """How well an image matches its caption, and each box its phrase, on a scale that suits any image-text model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from labelmill.models.device import padded
 from labelmill.models.scorer import Scorer
 from labelmill.models.texts import TextMemo
 
@@ -15,6 +16,8 @@ _WORDS_PER_PIECE, _PIECES = 40, 8  # a text tower reads about 60 tokens
 
 
 class Match(NamedTuple):
+    """[pictures, texts] each."""
+
     similarity: Tensor  # the cosine
     rank: Tensor  # the share of a fixed bank of unrelated phrases that it beats on the same picture
 
@@ -27,26 +30,26 @@ class BoxScorer:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
         self._bank = scorer.embed_vocabulary([_PROMPT.format(phrase) for phrase in phrase_bank()])
-        self.phrases = TextMemo(lambda phrases: scorer.embed_texts([_PROMPT.format(phrase) for phrase in phrases]))
+        self._phrases = TextMemo(lambda phrases: scorer.embed_texts([_PROMPT.format(phrase) for phrase in phrases]))
 
-    def captions(self, captions: Sequence[str]) -> Sequence[Tensor]:
-        """Per caption, [pieces, D]: a long one is read in pieces."""
-        pieces = [_pieces(caption) for caption in captions]
-        return self._scorer.embed_texts([piece for some in pieces for piece in some]).split(list(map(len, pieces)))
+    def match_phrases(self, pictures: Tensor, phrases: Sequence[Sequence[str]]) -> list[Match]:
+        """Per image, its pictures [B, N, D] against its own phrases, on the CPU."""
+        return self._match(pictures, phrases, self._phrases)
 
-    def match(self, pictures: Tensor, texts: Tensor) -> Match:
-        """pictures: [N, D]; texts: [T, D]; returns [N, T] each."""
-        similarity = pictures @ texts.T
-        beaten = torch.searchsorted((pictures @ self._bank.T).sort(1).values, similarity + 1e-3)  # a phrase ties itself
-        return Match(similarity, beaten / len(self._bank))
+    def match_captions(self, pictures: Tensor, captions: Sequence[str]) -> list[Match]:
+        """The same against the pieces in which a long caption is read."""
+        return self._match(pictures, list(map(_pieces, captions)), self._scorer.embed_texts)
 
-
-def box_weights(corners: Tensor, side: int) -> Tensor:
-    """How much of each cell of a square grid each box covers. corners: [N, 4] as shares; returns [N, side * side]."""
-    edges = torch.arange(side, device=corners.device)
-    low, high = (corners * side)[:, :2, None], (corners * side)[:, 2:, None]
-    across, down = (torch.minimum(edges + 1, high) - torch.maximum(edges, low)).clamp(min=0).unbind(1)
-    return (down[:, :, None] * across[:, None, :]).flatten(1)
+    def _match(
+        self, pictures: Tensor, texts: Sequence[Sequence[str]], embed: Callable[[Sequence[str]], Tensor]
+    ) -> list[Match]:
+        counts = list(map(len, texts))
+        similarity = (
+            pictures @ padded(embed([text for some in texts for text in some]).split(counts), pictures.device).mT
+        )
+        beaten = torch.searchsorted((pictures @ self._bank.T).sort(2).values, similarity + 1e-3)  # a phrase ties itself
+        both = torch.stack([similarity, beaten / len(self._bank)], 1).cpu()
+        return [Match(*own[..., :count]) for own, count in zip(both, counts)]
 
 
 def _pieces(caption: str) -> list[str]:

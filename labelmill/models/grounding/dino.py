@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from labelmill.models.device import to_batch
-from labelmill.models.grounding.grounder import Boxes, confident_pairs
+from labelmill.models.device import Placement, to_batch, upload
+from labelmill.models.grounding.grounder import NO_PHRASE, Boxes, confident_pairs
 from labelmill.models.pretrained import load_transformer
 
 
@@ -21,12 +21,12 @@ class Prompt(NamedTuple):
 
 
 class DinoGrounder:
-    def __init__(self, folder: str, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: str, placement: Placement) -> None:
         from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
         # Deformable attention samples at float32 positions, so the weights stay so and autocast lowers the rest.
-        self.model = load_transformer(AutoModelForZeroShotObjectDetection, folder, device, torch.float32)
-        self._dtype = dtype
+        self.model = load_transformer(AutoModelForZeroShotObjectDetection, folder, placement.device, torch.float32)
+        self._placement = placement
         processor = AutoProcessor.from_pretrained(folder)
         self._tokenizer, self._images = processor.tokenizer, processor.image_processor
 
@@ -56,17 +56,17 @@ class DinoGrounder:
         yield prompt._replace(tokens=[*prompt.tokens, tokenizer.sep_token_id])
 
     @torch.no_grad()
-    def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> list[Boxes]:
+    def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> Boxes:
         pairs = [(number, prompt) for number, some in enumerate(phrases) for prompt in self.prompts(some)]
-        found: list[list[Boxes]] = [[] for _ in images]
+        found, device = [], self._placement.device
         for start in range(0, len(pairs), len(images)):
-            batch = pairs[start : start + len(images)]
-            outputs = self._forward([images[number] for number, _ in batch], [prompt.tokens for _, prompt in batch])
-            for (number, prompt), centred, tokens in zip(batch, *outputs):
-                confidences = torch.stack([tokens[:, first:last].mean(1) for first, last in prompt.spans], 1)
-                boxes = confident_pairs(centred, confidences, floor)
-                found[number].append(boxes._replace(phrases=boxes.phrases + prompt.first))
-        return [Boxes(*map(torch.cat, zip(*parts))) for parts in found]
+            numbers, prompts = zip(*pairs[start : start + len(images)])
+            centred, tokens = self._forward([images[number] for number in numbers], [one.tokens for one in prompts])
+            shares = upload(_token_shares(prompts, tokens.shape[2]), device)
+            boxes = confident_pairs(centred, (tokens @ shares).where(shares.any(1, keepdim=True), NO_PHRASE), floor)
+            owners, firsts = upload([numbers, [one.first for one in prompts]], device)[:, boxes.images]
+            found.append(boxes._replace(phrases=boxes.phrases + firsts, images=owners))
+        return Boxes(*map(torch.cat, zip(*found)))
 
     def _forward(self, images: list[np.ndarray], prompts: list[list[int]]) -> tuple[Tensor, Tensor]:
         """Boxes [B, Q, 4], and each one's confidence for every token [B, Q, T]."""
@@ -81,6 +81,15 @@ class DinoGrounder:
             )[0]
             inside[number, :rows, :columns] = 1
         text = self._tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(like.device)
-        with torch.autocast(like.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
+        with self._placement.autocast():
             output = self.model(pixel_values=pixels, pixel_mask=inside, **text)
         return output.pred_boxes, output.logits.float().sigmoid()
+
+
+def _token_shares(prompts: Sequence[Prompt], length: int) -> np.ndarray:
+    """Per prompt, the matrix [tokens, phrases] that averages over each phrase's own tokens."""
+    shares = np.zeros((len(prompts), length, max(len(prompt.spans) for prompt in prompts)), np.float32)
+    for own, prompt in zip(shares, prompts):
+        for phrase, (first, last) in enumerate(prompt.spans):
+            own[first:last, phrase] = 1 / (last - first)
+    return shares

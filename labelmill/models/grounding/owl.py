@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
-from labelmill.models.device import to_batch
-from labelmill.models.grounding.grounder import Boxes, confident_pairs
+from labelmill.models.device import Placement, padded, to_batch, upload
+from labelmill.models.grounding.grounder import NO_PHRASE, Boxes, confident_pairs
 from labelmill.models.pretrained import load_transformer
 from labelmill.models.texts import TextMemo
 
@@ -17,18 +18,18 @@ PROMPT = "a photo of a {}"
 
 
 class OwlGrounder:
-    def __init__(self, folder: str, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: str, placement: Placement) -> None:
         from transformers import AutoModelForZeroShotObjectDetection, AutoTokenizer
 
-        self.model = load_transformer(AutoModelForZeroShotObjectDetection, folder, device, torch.float32)
+        self.model = load_transformer(AutoModelForZeroShotObjectDetection, folder, placement.device, torch.float32)
         self._towers = getattr(self.model, self.model.config.model_type)
         # The heads stay in float32: bfloat16 would put box edges on a grid of several pixels.
-        self._towers.to(dtype)
-        self.model.layer_norm.to(dtype)
+        self._towers.to(placement.dtype)
+        self.model.layer_norm.to(placement.dtype)
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
         self._side: int = self.model.config.vision_config.image_size
         self._pads = self.model.config.model_type == "owlv2"
-        self._queries = TextMemo(self._encode)
+        self._queries, self._shortcuts = TextMemo(self._encode), placement.shortcuts()
 
     def resize(self, image: Image.Image) -> np.ndarray:
         """OWL-ViT stretches the image to a square. OWLv2 keeps its shape, and it is padded later."""
@@ -45,15 +46,19 @@ class OwlGrounder:
         return self._towers.get_text_features(**tokens.to(self.model.device)).pooler_output.float()
 
     @torch.no_grad()
-    def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> list[Boxes]:
-        side = self._side
-        squares = [np.pad(one, ((0, side - one.shape[0]), (0, side - one.shape[1]), (0, 0))) for one in images]
-        grid = self.model.image_embedder(to_batch(squares, _MEAN, _STD, self.model.layer_norm.weight))[0].float()
-        features = grid.flatten(1, 2)
-        queries = self._queries([phrase for some in phrases for phrase in some]).split([len(some) for some in phrases])
-        found = []
-        for image, patches, centred, own in zip(images, features, self.model.box_predictor(features, grid), queries):
-            logits = self.model.class_predictor(patches[None], own[None])[0][0]
-            stretch = centred.new_tensor([side / image.shape[1], side / image.shape[0]] * 2)
-            found.append(confident_pairs(centred * stretch, logits.sigmoid(), floor))
-        return found
+    def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> Boxes:
+        model, side, device, counts = self.model, self._side, self.model.device, list(map(len, phrases))
+        squares = [F.pad(upload(one, device), (0, 0, 0, side - one.shape[1], 0, side - len(one))) for one in images]
+        with self._shortcuts:
+            grid = model.image_embedder(to_batch(torch.stack(squares), _MEAN, _STD, model.layer_norm.weight))[0]
+        patches = grid.flatten(1, 2).float()
+        queries = padded(self._queries([phrase for some in phrases for phrase in some]).split(counts), device)
+        confidences = model.class_predictor(patches, queries)[0].sigmoid().where(queries.any(2)[:, None], NO_PHRASE)
+
+        # Few patches show any phrase, so only those get a box.
+        shown = (confidences.amax(2) >= floor).nonzero(as_tuple=True)
+        boxes = (model.box_head(patches[shown]) + model.box_bias[shown[1]]).sigmoid()
+        stretch = upload([[side / one.shape[1], side / len(one)] * 2 for one in images], device)[:, None]
+        return confident_pairs(
+            patches.new_zeros(*patches.shape[:2], 4).index_put_(shown, boxes) * stretch, confidences, floor
+        )

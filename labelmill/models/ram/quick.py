@@ -14,7 +14,7 @@ _DOUBTFUL_LOGITS = 0.25
 
 class QuickDecoder:
     def __init__(self, decoder: Decoder, queries: Tensor, dtype: torch.dtype | None) -> None:
-        """`dtype` is that of the rough pass. None stands for int8, which is for CPUs without bfloat16."""
+        """`dtype` is that of the rough pass. None stands for int8, which is for x86 CPUs without bfloat16."""
         self._exact, self._queries, self._dtype = decoder, queries, dtype or torch.float32
         self._rough = deepcopy(decoder).to(self._dtype) if dtype != torch.float32 else decoder
         if dtype is None:
@@ -26,10 +26,13 @@ class QuickDecoder:
     @torch.inference_mode()
     def __call__(self, tokens: Tensor, thresholds: Tensor) -> Tensor:
         """tokens: [B, N, D]; thresholds: logits [B, C]; returns logits [B, C]."""
-        images = tokens.to(self._dtype).split(len(tokens) if tokens.is_cuda else 1)
-        logits = torch.cat([torch.cat([self._rough(some, chunk) for chunk in self._chunks], 1) for some in images])
+        count = len(tokens) if tokens.is_cuda else 1
+        return torch.cat(list(map(self._decode, tokens.split(count), thresholds.split(count))))
+
+    def _decode(self, tokens: Tensor, thresholds: Tensor) -> Tensor:
+        logits = torch.cat([self._rough(tokens.to(self._dtype), chunk) for chunk in self._chunks], 1)
         if self._rough is not self._exact:
-            for image, doubtful in enumerate((logits - thresholds).abs() < _DOUBTFUL_LOGITS):
-                if doubtful.any():
-                    logits[image, doubtful] = self._exact(tokens[image, None].float(), self._queries[doubtful])[0]
+            doubtful = ((logits - thresholds).abs() < _DOUBTFUL_LOGITS).any(0).nonzero()[:, 0]
+            if len(doubtful):
+                logits[:, doubtful] = self._exact(tokens.float(), self._queries[doubtful])
         return logits

@@ -32,12 +32,12 @@ class TagScorer:
         self._same = rivals @ queries.T > SAME_MEANING
         self._tags, self._rivals = ((vectors - typical) * scorer.scale for vectors in (queries, rivals))
 
-    def region_odds(self, embedded: Tensor) -> Tensor:
-        """Unit vectors [..., D] to log-odds [..., C]."""
-        return _SLOPE * embedded @ self._tags.T + _BIAS
+    def region_odds(self, embedded: Tensor, tags: Tensor) -> Tensor:
+        """The log-odds [...] of one tag [...] for each unit vector [..., D]."""
+        return _SLOPE * (embedded * self._tags[tags]).sum(-1) + _BIAS
 
     def odds(self, views: Tensor) -> Tensor:
         """[B, V, D] to [B, C]. A tag is as likely as its best view makes it, and likelier if it is the main subject."""
         best, rivals = (views[:, 0] @ self._rivals.T).topk(_RIVALS)
         lead = views[:, 0] @ self._tags.T - best[..., None].masked_fill(self._same[rivals], -torch.inf).amax(1)
-        return self.region_odds(views).amax(1) + _LEAD * lead.clamp(0, _MOST_LEAD)
+        return _SLOPE * (views @ self._tags.T).amax(1) + _BIAS + _LEAD * lead.clamp(0, _MOST_LEAD)

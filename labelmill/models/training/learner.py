@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
-from labelmill.models.device import inference_dtype
+from labelmill.models.device import choose_placement
 from labelmill.models.training.group import mean_over_workers, rank_and_count
 
 
@@ -49,10 +49,10 @@ class Learner:
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
         self.averaged = deepcopy(objective).eval().requires_grad_(False)
-        self._dtype = inference_dtype(device, precision)
-        if (device.type, precision, self._dtype) == ("cuda", "auto", torch.float32):
-            self._dtype = torch.float16
-        self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
+        self._placement = choose_placement(precision, device)
+        if (device.type, precision, self._placement.dtype) == ("cuda", "auto", torch.float32):
+            self._placement = self._placement._replace(dtype=torch.float16)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._placement.dtype == torch.float16)
         self._learning = {name: one for name, one in objective.named_parameters() if one.requires_grad}
         self._optimiser = self._make_optimiser()
         self._forward = DistributedDataParallel(objective) if rank_and_count()[1] > 1 else objective
@@ -78,7 +78,7 @@ class Learner:
         for group in self._optimiser.param_groups:
             group["lr"] = self._plan.rate_at(self.steps_done) * group["factor"]
         batch = tree_map_only(Tensor, lambda tensor: tensor.to(self._device, non_blocking=True), batch)
-        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
+        with self._placement.autocast():
             parts = self._forward(batch)
         losses: dict[str, Any] = {"loss": sum(value for name, value in parts.items() if not name.startswith("_"))}
         losses |= {name.lstrip("_"): value for name, value in parts.items()} if len(parts) > 1 else {}

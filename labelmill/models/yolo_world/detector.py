@@ -1,6 +1,6 @@
 """From pictures to final boxes, with a fixed vocabulary."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import batched_nms
 
+from labelmill.models.boxes import among_first, by_image, suppress, within
+from labelmill.models.device import upload
 from labelmill.models.yolo_world.augment import GREY
-from labelmill.models.yolo_world.loss import within
 from labelmill.models.yolo_world.network import STRIDES, Outputs, decode_boxes, grid_points
 
 _CANDIDATES = 30_000
@@ -47,40 +47,54 @@ def detect(
 ) -> list[Detections]:
     """Each picture is padded to the next multiple of 32 and no further, so none depends on the others' shapes."""
     shapes = [tuple(side + -side % STRIDES[-1] for side in picture.shape[:2]) for picture in pictures]
-    found = {}
+    found: dict[int, Detections] = {}
     for height, width in set(shapes):
         alike = [number for number, shape in enumerate(shapes) if shape == (height, width)]
-        canvas = np.full((len(alike), height, width, 3), GREY, np.uint8)
+        canvas = torch.full((len(alike), height, width, 3), GREY, dtype=torch.uint8, device=like.device)
         frames = []
         for place, number in enumerate(alike):
             rows, columns = pictures[number].shape[:2]
             top, left = (height - rows) // 2, (width - columns) // 2
-            canvas[place, top : top + rows, left : left + columns] = pictures[number]
+            canvas[place, top : top + rows, left : left + columns] = upload(pictures[number], like.device)
             frames.append((left, top, columns, rows))
-        outputs = network(as_input(torch.from_numpy(canvas), like))
-        points = grid_points(height, width, outputs.logits.device)
-        for place, number in enumerate(alike):
-            own = Outputs(*(None if field is None else field[place] for field in outputs))  # type: ignore[arg-type]
-            found[number] = _select(own, *points, frames[place], selection)
+        points = grid_points(height, width, like.device)
+        found.update(zip(alike, _select(network(as_input(canvas, like)), *points, frames, selection)))
     return [found[number] for number in range(len(pictures))]
 
 
-def _select(one: Outputs, centres: Tensor, strides: Tensor, frame: tuple[int, ...], selection: Selection) -> Detections:
+def _select(
+    outputs: Outputs, centres: Tensor, strides: Tensor, frames: Sequence[tuple[int, ...]], selection: Selection
+) -> Iterator[Detections]:
     """Few points have any score worth a sigmoid, so only those are decoded."""
     floor = torch.tensor(selection.threshold).logit().item()
-    points = (one.logits.amax(1).float() >= floor).nonzero()[:, 0]
-    logits = one.logits[points].float()
+    images, points = (outputs.logits.amax(2).float() >= floor).nonzero(as_tuple=True)
+    logits = outputs.logits[images, points].float()
     rows, texts = (logits >= floor).nonzero(as_tuple=True)
-    logits, best = logits[rows, texts].topk(min(_CANDIDATES, len(rows)))
-    points, texts = points[rows[best]], texts[best]
-    boxes = decode_boxes(one.sides[points], centres[points], strides[points])
-    left, top, width, height = frame
-    shares = ((boxes - boxes.new_tensor([left, top] * 2)) / boxes.new_tensor([width, height] * 2)).clamp(0, 1)
-    kept = batched_nms(boxes, logits, texts, selection.nms_iou)
-    kept = kept[(shares[kept, 2:] > shares[kept, :2]).all(1)][: selection.most]
-    masks = None
-    if one.coefficients is not None and one.prototypes is not None:
-        coarse = torch.einsum("nk,khw->nhw", one.coefficients[points[kept]].float(), one.prototypes.float())
-        fine = F.interpolate(coarse[:, None], scale_factor=4, mode="bilinear")[:, 0]
-        masks = ((fine > 0) & within(boxes[kept], *fine.shape[1:]))[:, top : top + height, left : left + width].cpu()
-    return Detections(shares[kept].cpu(), logits[kept].sigmoid().cpu(), texts[kept].cpu(), masks)
+    logits = logits[rows, texts]
+    if len(rows) > _CANDIDATES:
+        runs = torch.arange(len(rows), device=rows.device).split(images[rows].bincount().tolist())
+        best = torch.cat([own[logits[own].topk(min(_CANDIDATES, len(own))).indices] for own in runs])
+        logits, rows, texts = logits[best], rows[best], texts[best]
+    images, points = images[rows], points[rows]
+
+    boxes = decode_boxes(outputs.sides[images, points], centres[points], strides[points])
+    origins, sizes = upload(frames, boxes.device)[images].split(2, 1)
+    shares = ((boxes - origins.repeat(1, 2)) / sizes.repeat(1, 2)).clamp(0, 1)
+    kept = suppress(boxes, logits, texts * len(frames) + images, selection.nms_iou)
+    kept = kept[(shares[kept, 2:] > shares[kept, :2]).all(1)]
+    kept = kept[among_first(images[kept], selection.most)]
+
+    fields = [field[kept].cpu() for field in (shares, logits.sigmoid(), texts)]
+    for image, own in enumerate(by_image(images[kept].cpu(), len(frames))):
+        masks = None
+        if outputs.coefficients is not None and outputs.prototypes is not None:
+            chosen, (left, top, width, height) = kept[own], frames[image]
+            masks = _masks(outputs.coefficients[image, points[chosen]], outputs.prototypes[image], boxes[chosen])
+            masks = masks[:, top : top + height, left : left + width].cpu()
+        yield Detections(*(field[own] for field in fields), masks=masks)  # type: ignore[misc]
+
+
+def _masks(coefficients: Tensor, prototypes: Tensor, boxes: Tensor) -> Tensor:
+    coarse = torch.einsum("nk,khw->nhw", coefficients.float(), prototypes.float())
+    fine = F.interpolate(coarse[:, None], scale_factor=4, mode="bilinear")[:, 0]
+    return (fine > 0) & within(boxes, *fine.shape[1:])

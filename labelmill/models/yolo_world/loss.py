@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from labelmill.models.boxes import within
 from labelmill.models.training.group import mean_over_workers
 from labelmill.models.yolo_world.network import BINS, Outputs, decode_boxes, grid_points
 
@@ -91,13 +92,6 @@ def detection_losses(outputs: Outputs, targets: Targets, side: int) -> dict[str,
         "dfl": 1.5 * (weights * focal).sum(),
     }
     return losses if targets.masks is None else losses | {"mask": _mask_loss(outputs, targets, positives)}
-
-
-def within(boxes: Tensor, height: int, width: int) -> Tensor:
-    """The cells of a grid whose centres lie in each box. boxes: [N, 4], in cells; returns bool [N, H, W]."""
-    y, x = (torch.arange(side, device=boxes.device) + 0.5 for side in (height, width))
-    left, top, right, bottom = boxes[..., None].unbind(1)
-    return ((y >= top) & (y < bottom))[:, :, None] & ((x >= left) & (x < right))[:, None]
 
 
 def _mask_loss(outputs: Outputs, targets: Targets, positives: Positives) -> Tensor:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from labelmill.models.device import Placement
 from labelmill.models.scorer import Scorer, encode_tokens
 from labelmill.models.weights import Weights
 
@@ -13,9 +13,10 @@ BLANK = ""  # training pads with it, so the neck expects one among the texts
 
 
 class TextEncoder:
-    def __init__(self, weights: Weights, tuned: dict[str, Tensor], device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Weights, tuned: dict[str, Tensor], placement: Placement) -> None:
         """`tuned` replaces the published weights of the tower, if it has been trained further."""
-        self.scorer, self._tuned = Scorer(weights, device, dtype, images=False), bool(tuned)
+        exact = placement._replace(int8=False)  # a detector was trained on these very vectors
+        self.scorer, self._tuned = Scorer(weights, exact, images=False), bool(tuned)
         if tuned:
             self.tower().load_state_dict(tuned, strict=False)
 

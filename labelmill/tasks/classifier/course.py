@@ -10,8 +10,7 @@ from torch import Tensor
 
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.models.classifier import Batch, Classification, Classifier, mixed
-from labelmill.models.grounding.box_scorer import box_weights
-from labelmill.models.pooling import pool
+from labelmill.models.pooling import box_weights, pool
 from labelmill.models.saving import prefixed, under
 from labelmill.models.training.pictures import Box, random_crop
 from labelmill.settings.classifier import ClassifierSettings

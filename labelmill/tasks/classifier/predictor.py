@@ -10,7 +10,7 @@ from torch import Tensor
 
 from labelmill.errors import LabelmillError
 from labelmill.models.classifier import Classifier
-from labelmill.models.device import best_device, inference_dtype
+from labelmill.models.device import best_device, choose_placement, stacked
 from labelmill.models.saving import load_exactly, under
 from labelmill.settings.predict import PredictSettings
 from labelmill.storage.samples import Record
@@ -29,9 +29,9 @@ class LabelPredictor(Predictor):
         self._network, self._side, self._device = network, side, network.mean.device
         super().__init__(names, settings, self._device.type == "cuda")
         columns = {name: column for column, name in enumerate(classes)}
-        self._columns, self._dtype = (
+        self._columns, self._placement = (
             [columns[name] for name in names],
-            inference_dtype(self._device, settings.run.precision),
+            choose_placement(settings.run.precision, self._device),
         )
 
     def prepare(self, image: Image.Image) -> np.ndarray:
@@ -40,8 +40,8 @@ class LabelPredictor(Predictor):
 
     @torch.no_grad()
     def process(self, prepared: Sequence[Any], sizes: Sequence[Size]) -> list[Record]:
-        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-            maps = self._network.maps(torch.from_numpy(np.stack(prepared)).to(self._device))
+        with self._placement.autocast():
+            maps = self._network.maps(stacked(prepared, self._device))
         scores = self._network.body.forward_head(maps.float())[:, self._columns].sigmoid().cpu()
         if self.features is not None:
             self.features.append(self._network.body.forward_head(maps.float(), pre_logits=True).flatten(1).half().cpu())

@@ -1,6 +1,6 @@
 """The stages that find boxes for the phrases, and score them."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -10,14 +10,13 @@ from PIL import Image
 
 from labelmill.models.weights import Weights
 from labelmill.storage.cache import Row
-from labelmill.storage.images import padded_crop
 from labelmill.storage.samples import Sample
 from labelmill.storage.saved import open_model
 from labelmill.tasks.ground.phrases import Queries
 from labelmill.tasks.stage import Item, Stage, placement, square
 
 _NEAR_COPY_IOU = 0.7
-_CROPS_AT_ONCE = 32
+_CROPPED_FROM_SIDE = 1600  # more than any grounder sees
 _NUMBERS = pa.list_(pa.float32())
 
 
@@ -46,7 +45,7 @@ class FindBoxes(Stage):
         from labelmill.models.grounding.grounder import load_grounder
 
         kind = self.weights.config()["model_type"]
-        self._grounder = load_grounder(str(self.weights.folder()), kind, *placement(self.precision))
+        self._grounder = load_grounder(str(self.weights.folder()), kind, placement(self.precision))
 
     def wants(self, sample: Sample, row: Row) -> bool:
         return bool(self.queries.of(sample, row))
@@ -55,19 +54,20 @@ class FindBoxes(Stage):
         assert image is not None
         return self._grounder.resize(image)
 
-    def process(self, batch: list[Item]) -> list[Row]:
+    def process(self, batch: list[Item]) -> Sequence[Any]:
         from labelmill.models.grounding.grounder import shortlist
 
-        phrases = [[phrase["singular"] for phrase in self.queries.of(item.sample, item.row)] for item in batch]
-        rows = []
-        for item, found in zip(batch, self._grounder([item.prepared for item in batch], phrases, self.floor)):
-            size = (item.row["width"], item.row["height"])
-            corners, confidences, numbers = shortlist(found, size, _NEAR_COPY_IOU, self.per_phrase)
-            pixels = corners * corners.new_tensor(size * 2)
-            rows.append(
-                {"corners": pixels.tolist(), "confidences": confidences.tolist(), "box_phrases": numbers.tolist()}
-            )
-        return rows
+        found = self._grounder([item.prepared for item in batch], _texts(self.queries, batch), self.floor)
+        sizes = [(item.row["width"], item.row["height"]) for item in batch]
+        return shortlist(found, sizes, _NEAR_COPY_IOU, self.per_phrase)
+
+    def finish(self, item: Item, result: Any) -> Row:
+        corners = result.corners * result.corners.new_tensor([item.row["width"], item.row["height"]] * 2)
+        return {
+            "corners": corners.tolist(),
+            "confidences": result.confidences.tolist(),
+            "box_phrases": result.phrases.tolist(),
+        }
 
 
 @dataclass
@@ -77,7 +77,7 @@ class FindBoxesWithRun(FindBoxes):
     def load(self) -> None:
         from labelmill.tasks.yolo_world.grounder import RunGrounder
 
-        self._grounder = RunGrounder(open_model(self.weights.name), *placement(self.precision))
+        self._grounder = RunGrounder(open_model(self.weights.name), placement(self.precision))
 
 
 @dataclass
@@ -103,32 +103,31 @@ class ScoreBoxes(Stage):
         from labelmill.models.grounding.box_scorer import BoxScorer
         from labelmill.models.scorer import Scorer
 
-        self._scorer = Scorer(self.weights, *placement(self.precision))
+        self._scorer = Scorer(self.weights, placement(self.precision))
         self._texts = BoxScorer(self._scorer)
 
     def wants(self, sample: Sample, row: Row) -> bool:
         return bool(row["corners"])
 
-    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> list[np.ndarray]:
-        assert image is not None
-        return with_crops(image, row["corners"] if self.crops else [], self._scorer.size)
+    def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
+        return boxed(image, row["corners"], self._scorer.size, self.crops)
 
-    def process(self, batch: list[Item]) -> list[Row]:
-        phrases = [[phrase["singular"] for phrase in self.queries.of(item.sample, item.row)] for item in batch]
-        texts = self._texts.phrases([phrase for some in phrases for phrase in some]).split(list(map(len, phrases)))
-        pictures = embed_boxes(self._scorer, batch, self.crops)
-        rows = [self._box_scores(item, embedded[1:], own) for item, embedded, own in zip(batch, pictures, texts)]
+    def process(self, batch: list[Item]) -> Sequence[Any]:
+        from labelmill.models.grounding.box_embedding import embed_boxes
+
+        pictures = embed_boxes(self._scorer, [item.prepared for item in batch])
+        wholes: Sequence[Any] = [None] * len(batch)
         if self.queries.from_captions:
-            captions = self._texts.captions([(item.sample.captions or [""])[0] for item in batch])
-            for row, embedded, pieces in zip(rows, pictures, captions):
-                similarity, rank = self._texts.match(embedded[:1], pieces)
-                row |= {"image_similarity": similarity.max().item(), "image_rank": rank.max().item()}
-        return rows
+            wholes = self._texts.match_captions(pictures[:, :1], [(item.sample.captions or [""])[0] for item in batch])
+        return list(zip(wholes, self._texts.match_phrases(pictures[:, 1:], _texts(self.queries, batch))))
 
-    def _box_scores(self, item: Item, boxes: Any, phrases: Any) -> Row:
-        similarity, rank = self._texts.match(boxes, phrases)
-        each, own, best = range(len(boxes)), item.row["box_phrases"], similarity.argmax(1).tolist()
+    def finish(self, item: Item, result: Any) -> Row:
+        (whole, match), own = result, item.row["box_phrases"]
+        similarity, rank = (scores.numpy()[: len(own)] for scores in match)
+        each, best = range(len(own)), similarity.argmax(1).tolist()
         return {
+            "image_similarity": whole and whole.similarity.max().item(),
+            "image_rank": whole and whole.rank.max().item(),
             "similarities": similarity[each, own].tolist(),
             "ranks": rank[each, own].tolist(),
             "best_phrases": best,
@@ -137,25 +136,16 @@ class ScoreBoxes(Stage):
         }
 
 
-def with_crops(image: Image.Image, boxes: list[list[float]], side: int) -> list[np.ndarray]:
-    """The whole image, then the crops. A crop is padded, so that a long object keeps its shape and its ends."""
-    return [square(image, side), *(np.array(padded_crop(image, box, side)) for box in boxes)]
+def _texts(sought: Sought, batch: list[Item]) -> list[list[str]]:
+    return [[phrase["singular"] for phrase in sought.of(item.sample, item.row)] for item in batch]
 
 
-def embed_boxes(scorer: Any, batch: list[Item], crops: bool) -> Any:
-    """Per image, [1 + N, D]: the whole of it, then each box. Items are prepared by `with_crops`."""
-    import torch
+def boxed(image: Image.Image | None, corners: Any, side: int, crops: bool) -> Any:
+    """An image and its boxes, in pixels, as `embed_boxes` takes them."""
+    from labelmill.models.grounding.box_embedding import Boxed
 
-    from labelmill.models.grounding.box_scorer import box_weights
-
-    pictures = [picture for item in batch for picture in item.prepared]
+    assert image is not None
+    whole, shares = square(image, side), np.divide(corners, image.size * 2).astype(np.float32)
     if crops:
-        parts = (pictures[start : start + _CROPS_AT_ONCE] for start in range(0, len(pictures), _CROPS_AT_ONCE))
-        return torch.cat(list(map(scorer.embed_images, parts))).split([len(item.prepared) for item in batch])
-    embedded = []
-    for item, tokens in zip(batch, scorer.patch_tokens(pictures)):
-        whole = [0, 0, item.row["width"], item.row["height"]]
-        corners = torch.tensor([whole, *item.row["corners"]]) / torch.tensor(whole[2:] * 2)
-        weights = box_weights(corners.to(tokens.device), math.isqrt(len(tokens)))
-        embedded.append(scorer.embed_regions(tokens, weights))
-    return embedded
+        image.thumbnail((_CROPPED_FROM_SIDE, _CROPPED_FROM_SIDE))
+    return Boxed(whole, shares, np.array(image) if crops else None)

@@ -30,7 +30,7 @@ class RegionClassifier:
         self.names, self._heads = saved.classes.names, labeler.mlp or labeler.probe
         if self._heads is not None:
             folder = str(Weights(features["model"], features["revision"]).folder())
-            backbone, self._side = Backbone(folder, *placement("auto")), features["size"]
+            backbone, self._side = Backbone(folder, placement("auto")), features["size"]
             self._encode = lambda pictures: backbone(pictures)["tokens"]
             return
         teachers = [
@@ -42,7 +42,7 @@ class RegionClassifier:
             raise LabelmillError(
                 f"{dataset.folder} was too small to train a labeler on, and its teacher was label maps."
             )
-        self._encode = teacher = DenseClassifier(str(teachers[0].folder()), *placement("auto"))
+        self._encode = teacher = DenseClassifier(str(teachers[0].folder()), placement("auto"))
         self._side = teacher.size
 
     def prepare(self, image: Image.Image) -> np.ndarray:
@@ -57,7 +57,10 @@ class RegionClassifier:
         return pooled.log_softmax(1) if self._heads is None else self._heads.held_out(pooled, fold_of(image_id))
 
     def judge_masks(self, cells: Tensor, masks: list[np.ndarray], image_id: str) -> Tensor:
-        return self.judge(pool(cell_weights(coverage(masks), *cells.shape[:2]), cells.flatten(0, 1)), image_id)
+        return self.judge(
+            pool(cell_weights(coverage(torch.from_numpy(np.stack(masks))), *cells.shape[:2]), cells.flatten(0, 1)),
+            image_id,
+        )
 
     def judge_box(self, cells: Tensor, box: list[float], image_id: str) -> Tensor:
         """`box` is in shares of the image. Returns [C]."""

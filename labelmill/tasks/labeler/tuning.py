@@ -28,7 +28,7 @@ def tune_maskcut(truth: str, root: str | None, settings: TuneSettings) -> list[s
     """`truth` is COCO instances, or a folder with a mask picture for each image of `root`. Returns lines of text."""
     search, url = settings.search, files.absolute(truth)
     scenes = _instances(url, root) if url.lower().endswith(".json") else _mask_pictures(url, root)
-    backbone = Backbone(str(fetch_weights(settings.features.model).folder()), *placement("auto"))
+    backbone = Backbone(str(fetch_weights(settings.features.model).folder()), placement("auto"))
     side = settings.features.size - settings.features.size % backbone.patch_size
     found: dict[tuple[str, float], list[bool]] = {tried: [] for tried in product(search.features, search.taus)}
     for image, frame, objects in tqdm(

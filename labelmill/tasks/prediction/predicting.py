@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from labelmill.errors import BadSample, LabelmillError
+from labelmill.memory import keep_freed_memory, loading
 from labelmill.settings.predict import PredictSettings
 from labelmill.storage import files, images
 from labelmill.storage.examples import Example, load_image, place_of
@@ -20,16 +21,14 @@ _DRAWN_SIDES = (480, 1600)
 
 def load_predictor(path: str | os.PathLike[str], prompts: Sequence[str] = (), **settings: Any) -> Predictor:
     """A function from a PIL image to its record. Takes each section of `predict`'s settings as a dictionary."""
-    from labelmill.models.device import keep_freed_memory
-
     parsed, model = PredictSettings.parse(settings), open_model(os.fspath(path))
     prompts = list(dict.fromkeys([prompts] if isinstance(prompts, str) else prompts))
     if not all(map(str.strip, prompts)):
         raise LabelmillError("A prompt is blank.")
     keep_freed_memory()
-    return import_module(f"labelmill.tasks.{model.about['kind'].replace('-', '_')}.predictor").load(
-        model, prompts, parsed
-    )
+    with loading():
+        kind = import_module(f"labelmill.tasks.{model.about['kind'].replace('-', '_')}.predictor")
+        return kind.load(model, prompts, parsed)
 
 
 def named_images(locations: Iterable[str]) -> Iterator[Example]:

@@ -10,7 +10,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from labelmill.models.device import inference_dtype
+from labelmill.models.device import choose_placement
 from labelmill.models.ram.importing import fitted_to
 from labelmill.models.ram.network import Architecture, Ram
 from labelmill.models.ram.objective import Batch, Tagging
@@ -43,9 +43,7 @@ class TaggerCourse(Course[RamSettings]):
         super().__init__(job, examples, device)
         about, init, encoder = job.about, job.given["init"], job.given["encoder"]
         self.starts_trained = init is not None
-        self._scorer = Scorer(
-            named_weights(about["scorer"]), device, inference_dtype(device, self.settings.run.precision)
-        )
+        self._scorer = Scorer(named_weights(about["scorer"]), choose_placement(self.settings.run.precision, device))
         self._pieces = WordPieces(about["tokenizer"]) if about["architecture"]["caption_layers"] else None
         architecture = Architecture(**about["architecture"] | ({"words": self._pieces.size} if self._pieces else {}))
         network = Ram(architecture, encoder and str(encoder.folder()))
@@ -112,7 +110,7 @@ class TaggerCourse(Course[RamSettings]):
 
     def on_device(self, batch: Batch) -> Batch:
         if self._frozen and not self._caches:
-            return batch._replace(seen=embed_views(self._scorer, list(batch.seen.numpy())))
+            return batch._replace(seen=embed_views(self._scorer, batch.seen))
         return batch
 
     def export(self, objective: Tagging) -> tuple[dict[str, Tensor], dict[str, Any]]:

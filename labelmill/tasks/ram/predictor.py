@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from labelmill.errors import LabelmillError
-from labelmill.models.device import best_device, inference_dtype
+from labelmill.models.device import Pictures, best_device, choose_placement, stacked
 from labelmill.models.ram.network import Architecture, Ram
 from labelmill.models.ram.prompts import label_queries
 from labelmill.models.ram.quick import QuickDecoder
@@ -51,23 +51,25 @@ class TagPredictor(Predictor):
         self.thresholds = tags.thresholds.cpu().clone()
         if settings.decide.threshold is not None:
             self.thresholds = torch.full_like(self.thresholds, settings.decide.threshold)
-        self._dtype = inference_dtype(device, precision)
-        int8 = (precision, self._dtype, device.type) == ("auto", torch.float32, "cpu")
-        rough = torch.float32 if len(tags.names) < _MANY_TAGS else None if int8 else self._dtype
+        self._placement, self.side = (
+            choose_placement(precision, device),
+            scorer.size if scorer else network.architecture.side,
+        )
+        plain = (precision, self._placement.dtype, device.type) == ("auto", torch.float32, "cpu")
+        int8 = plain and "fbgemm" in torch.backends.quantized.supported_engines
+        rough = torch.float32 if len(tags.names) < _MANY_TAGS else None if int8 else self._placement.dtype
         self._decoder = QuickDecoder(network.decoder, tags.queries, rough)
         if settings.decide.caption and network.captioner is None:
             raise LabelmillError("decide.caption: this tagger has no caption branch.")
 
     def prepare(self, image: Image.Image) -> np.ndarray:
-        if self._scorer:
-            return square(image, self._scorer.size)
-        return np.array(image.resize((self._network.architecture.side,) * 2, Image.Resampling.BILINEAR))
+        return square(image, self.side, Image.Resampling.BICUBIC if self._scorer else Image.Resampling.BILINEAR)
 
     @torch.no_grad()
-    def judge(self, prepared: Sequence[np.ndarray]) -> Judged:
+    def judge(self, prepared: Pictures) -> Judged:
         device = self._queries.device
-        seen = embed_views(self._scorer, prepared) if self._scorer else torch.from_numpy(np.stack(prepared)).to(device)
-        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
+        seen = embed_views(self._scorer, prepared) if self._scorer else stacked(prepared, device)
+        with self._placement.autocast():
             tokens = self._network.tokens(seen)
         prior = self._network.prior(seen, self._queries)
         return Judged(tokens, (self._decoder(tokens, self.thresholds.logit().to(device) - prior) + prior).cpu())
@@ -117,8 +119,9 @@ def load(model: SavedModel, prompts: list[str], settings: PredictSettings) -> Ta
     load_exactly(network, under("model", tensors))
 
     def load_scorer() -> Scorer:
-        dtype = inference_dtype(device, settings.run.precision)
-        return Scorer(named_weights(about["scorer"]), device, dtype, images=network.encoder is None)
+        return Scorer(
+            named_weights(about["scorer"]), choose_placement(settings.run.precision), images=network.encoder is None
+        )
 
     scorer = load_scorer() if network.encoder is None else None
     tags = saved_tags(about, tensors, prompts or about["classes"], lambda: scorer or load_scorer())

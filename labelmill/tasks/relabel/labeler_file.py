@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from labelmill.errors import LabelmillError
+from labelmill.models.recipes import Pass
 from labelmill.storage import files
 from labelmill.storage.index import read_index
 from labelmill.storage.saved import read_about
 from labelmill.tasks.classes import Classes
-from labelmill.tasks.relabel.regions import Pass
 
 FORMAT = 1
 

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from labelmill.errors import LabelmillError
+from labelmill.models.recipes import CutRecipe, Pass
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.storage import files
 from labelmill.tasks.classes import Classes, classes_of
 from labelmill.tasks.evaluation.truth import read_truth
 from labelmill.tasks.planning import make_plan, survey
 from labelmill.tasks.relabel.labeler_file import SavedLabeler, find_labeler
-from labelmill.tasks.relabel.regions import CutRecipe, FindRegions, Pass
+from labelmill.tasks.relabel.regions import FindRegions
 from labelmill.tasks.relabel.witnesses import AskClassifier, AskScorer, ReadMaps
 from labelmill.tasks.run import Run
 

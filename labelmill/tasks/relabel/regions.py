@@ -1,35 +1,18 @@
 """The stage that finds objects with MaskCut, and pools the backbone's features under each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from labelmill.models.weights import Weights
-from labelmill.storage import files, masks
+from labelmill.models.recipes import CutRecipe, Pass, passes_of
+from labelmill.storage import masks
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
-from labelmill.tasks.relabel.rows import half_bytes
 from labelmill.tasks.stage import Item, Stage, placement, square
-
-_PATCH_DROP = 0.25
-
-
-class Pass(NamedTuple):
-    """One run of a backbone over the image. Settings that share it share its cost."""
-
-    weights: Weights
-    size: int
-
-
-class CutRecipe(NamedTuple):
-    source: Pass
-    feature: str
-    tau: float
-    n: int
-    crf: bool
 
 
 @dataclass
@@ -48,58 +31,29 @@ class FindRegions(Stage):
     views: int
     precision: str
 
-    @property
-    def _passes(self) -> list[Pass]:
-        return list(dict.fromkeys([*(cut.source for cut in self.cuts), self.features]))
-
     def load(self) -> None:
         from labelmill.models.backbone import Backbone
+        from labelmill.models.proposals import Proposer
 
-        needed = {source.weights for source in self._passes}
-        self._backbones = {weights: Backbone(str(weights.folder()), *placement(self.precision)) for weights in needed}
+        passes = passes_of(self.cuts, self.features)
+        backbones = {one: Backbone(str(one.folder()), placement(self.precision)) for one in dict(passes)}
+        self._propose, self._sides = Proposer(backbones, self.cuts, self.features, self.views), {s for _, s in passes}
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> dict[int, np.ndarray]:
-        return {size: square(image, size, Image.Resampling.LANCZOS) for size in {size for _, size in self._passes}}
+        return {side: square(image, side, Image.Resampling.LANCZOS) for side in self._sides}
 
-    def process(self, batch: list[Item]) -> list[Row]:
-        import torch
+    def process(self, batch: list[Item]) -> Sequence[Any]:
+        pictures = {side: [item.prepared[side] for item in batch] for side in self._sides}
+        return self._propose(pictures, [item.row["checksum"] for item in batch])
 
-        from labelmill.models.maskcut import maskcut
-
-        cuts = {}
-        for source in self._passes:
-            features = self._backbones[source.weights]([item.prepared[source.size] for item in batch])
-            for cut in self.cuts:
-                if cut.source == source:
-                    cuts[cut] = maskcut(features[cut.feature], cut.tau, cut.n).cpu()
-            if source == self.features:
-                tokens = features["tokens"]
-
-        def describe(number: int) -> Row:
-            return self._describe(batch[number], {cut: found[number] for cut, found in cuts.items()}, tokens[number])
-
-        return list(files.ahead(describe, range(len(batch)), torch.get_num_threads()))
-
-    def _describe(self, item: Item, cuts: dict[CutRecipe, Any], tokens: Any) -> Row:
-        import torch
-
-        from labelmill.models import pooling
-        from labelmill.models.proposals import pixel_masks
-
-        found: list[np.ndarray] = []
-        for source in dict.fromkeys(cut.source for cut in cuts):
-            shared = [cut for cut in cuts if cut.source == source]
-            refined = [cut.crf for cut in shared for _ in range(cut.n)]
-            found += pixel_masks(item.prepared[source.size], torch.cat([cuts[cut] for cut in shared]), refined)
-        encoded = [(mask, masks.encode(mask, (item.row["width"], item.row["height"]))) for mask in found]
-        kept = {rle["counts"]: mask for mask, rle in encoded if masks.area(rle)}  # equal masks count once
-        coverages = pooling.coverage(list(kept.values()))
-        weights = pooling.cell_weights(pooling.with_whole_image(coverages).to(tokens.device), *tokens.shape[:2])
-        views = pooling.drop_patches(weights, self.views, _PATCH_DROP, seed=item.row["checksum"])
-        pooled = pooling.pool(views, tokens.flatten(0, 1))
+    def finish(self, item: Item, result: Any) -> Row:
+        size, coverages = (item.row["width"], item.row["height"]), result.coverages.numpy()
+        encoded = ((n, masks.encode(mask.numpy(), size)) for n, mask in enumerate(result.masks) if coverages[n].any())
+        kept = {rle["counts"]: place for place, rle in encoded if masks.area(rle)}  # equal masks count once
+        features = result.features.numpy()[[0, *(1 + place for place in kept.values())]]
         return {
             "masks": list(kept),
-            "coverages": coverages.numpy().tobytes(),
-            "features": half_bytes(pooled),
-            "feature_shape": list(pooled.shape),
+            "coverages": coverages[list(kept.values())].tobytes(),
+            "features": features.tobytes(),
+            "feature_shape": list(features.shape),
         }

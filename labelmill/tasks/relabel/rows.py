@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 SHORTLIST = pa.struct([("classes", pa.list_(pa.int32())), ("values", pa.binary())])
 
 
-def half_bytes(tensor: "Tensor") -> bytes:
-    return tensor.half().cpu().numpy().tobytes()
-
-
 def coverages(row: Row) -> "Tensor":
     """uint8 [R, GRID, GRID]."""
     import torch
@@ -38,7 +34,7 @@ def shortlist(values: "Tensor", original: int, length: int) -> Row:
     """Of scores [N, C], the columns of the original class and of the `length` best."""
     best = values.amax(0).topk(min(length, values.shape[1])).indices.tolist()
     classes = sorted({original, *best})
-    return {"classes": classes, "values": half_bytes(values[:, classes])}
+    return {"classes": classes, "values": values[:, classes].half().numpy().tobytes()}
 
 
 def unshortlist(stored: Row, classes: int) -> "Tensor":

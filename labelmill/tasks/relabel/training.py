@@ -19,7 +19,7 @@ from labelmill.tasks.classes import Classes
 from labelmill.tasks.relabel import rows
 
 _PROBE_FOLDS, _PROBE_EPOCHS = 5, 20
-_HELD_OUT_IMAGES = 20_000
+_HELD_OUT_IMAGES, _ROWS_AT_ONCE = 20_000, 16_384
 _RANK_OF_MEANINGFUL_NAMES = 0.7  # chance is 0.5
 
 Shards = list[tuple[str, tuple[str, ...]]]  # a work shard's URL, and those of its results
@@ -40,9 +40,13 @@ class _Images(NamedTuple):
         owners = np.searchsorted(self.starts, chosen, side="right") - 1
         return heads.Examples(self.features, chosen, self.labels[owners], self.folds[owners])
 
-    def each(self) -> Iterator[tuple[slice, torch.Tensor, int, int]]:
-        for start, stop, label, fold in zip(self.starts, self.starts[1:], self.labels.tolist(), self.folds.tolist()):
-            yield slice(start, stop), torch.from_numpy(self.features[start:stop, 0].copy()), label, fold
+    def by_fold(self) -> Iterator[tuple[np.ndarray, torch.Tensor, np.ndarray, int]]:
+        """Every row, in batches that share one of the probe's folds: the rows, their features, labels and fold."""
+        for start in range(0, len(self.features), _ROWS_AT_ONCE):
+            _, some, labels, folds = self.examples(np.arange(start, min(len(self.features), start + _ROWS_AT_ONCE)))
+            for fold in range(_PROBE_FOLDS):
+                own = folds % _PROBE_FOLDS == fold
+                yield some[own], torch.from_numpy(self.features[some[own], 0]), labels[own], fold
 
 
 def train_labeler(
@@ -62,8 +66,8 @@ def train_labeler(
         if not has_teacher:
             labeler.probe = _fitted(whole, held_out, _PROBE_FOLDS, 0, count, _PROBE_EPOCHS)
             teacher_accuracy = heads.calibrate(labeler.probe, held_out)
-            for span, features, label, fold in images.each():
-                images.support[span] = labeler.probe.held_out(features, fold)[:, label].exp().cpu().numpy()
+            for some, features, labels, fold in images.by_fold():
+                images.support[some] = labeler.probe.held_out(features, fold)[range(len(some)), labels].exp().cpu()
         selected = images.examples(select_masks(images.support, images.starts, images.labels, settings.teacher.keep))
         if not has_teacher:
             _learn_prototypes(labeler, images, selected, count)
@@ -138,14 +142,15 @@ def _fitted(
 
 def _learn_prototypes(labeler: Labeler, images: _Images, selected: heads.Examples, classes: int) -> None:
     sums = torch.zeros(_PROBE_FOLDS, classes, images.features.shape[2])
-    for start in range(0, len(selected.rows), 4096):
-        chosen, labels, folds = (array[start : start + 4096] for array in selected[1:])
+    for start in range(0, len(selected.rows), _ROWS_AT_ONCE):
+        chosen, labels, folds = (array[start : start + _ROWS_AT_ONCE] for array in selected[1:])
         unit = F.normalize(torch.from_numpy(images.features[chosen, 0]).float())
         sums.index_put_((torch.from_numpy(folds % _PROBE_FOLDS), torch.from_numpy(labels)), unit, accumulate=True)
     labeler.statistics["prototypes"] = F.normalize(sums.sum(0) - sums, dim=2)
-    best = np.array(
-        [labeler.likeness(features, fold)[:, label].max().item() for _, features, label, fold in images.each()]
-    )
+    likeness = np.empty(len(images.features), np.float32)
+    for some, features, labels, fold in images.by_fold():
+        likeness[some] = labeler.likeness(features, fold)[range(len(some)), labels]
+    best = np.maximum.reduceat(likeness, images.starts[:-1])
     usual = (np.bincount(images.labels, best, classes) + best.mean()) / (
         np.bincount(images.labels, minlength=classes) + 1
     )

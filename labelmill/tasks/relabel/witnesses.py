@@ -1,6 +1,7 @@
 """The stages that ask other models about each mask: a teacher, and the image-text scorer."""
 
 import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -28,11 +29,15 @@ class _Teacher(Stage):
 
     classes: Classes
 
-    def _row(self, item: Item, logits: Any) -> Row:
-        from labelmill.models.teacher import pool_map
+    def finish(self, item: Item, result: Any) -> Row:
+        own = result[: 1 + len(item.row["masks"])]
+        return {"teacher": shortlist(own, self.classes.index_of(item.sample), _SHORTLIST_LENGTH)}
 
-        original = self.classes.index_of(item.sample)
-        return {"teacher": shortlist(pool_map(logits, coverages(item.row)), original, _SHORTLIST_LENGTH)}
+
+def _coverages(batch: list[Item], device: Any) -> Any:
+    from labelmill.models.device import padded
+
+    return padded([coverages(item.row) for item in batch], device)
 
 
 @dataclass
@@ -43,13 +48,16 @@ class AskClassifier(_Teacher):
     def load(self) -> None:
         from labelmill.models.teacher import DenseClassifier
 
-        self._model = DenseClassifier(str(self.weights.folder()), *placement(self.precision))
+        self._model = DenseClassifier(str(self.weights.folder()), placement(self.precision))
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> np.ndarray:
         return square(image, self._model.size)
 
-    def process(self, batch: list[Item]) -> list[Row]:
-        return list(map(self._row, batch, self._model([item.prepared for item in batch])))
+    def process(self, batch: list[Item]) -> Sequence[Any]:
+        from labelmill.models.teacher import pool_map
+
+        logits = self._model([item.prepared for item in batch])
+        return pool_map(logits, _coverages(batch, logits.device)).cpu().unbind()
 
 
 def map_url(folder: str, sample_id: str) -> str:
@@ -77,8 +85,10 @@ class ReadMaps(_Teacher):
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
         return label_map(self.folder, sample.id, len(self.classes.names))
 
-    def process(self, batch: list[Item]) -> list[Row]:
-        return [self._row(item, item.prepared) for item in batch]
+    def process(self, batch: list[Item]) -> Sequence[Any]:
+        from labelmill.models.teacher import pool_map
+
+        return [pool_map(item.prepared, coverages(item.row)) for item in batch]
 
 
 @dataclass
@@ -98,20 +108,20 @@ class AskScorer(Stage):
         from labelmill.models.region_scorer import RegionScorer
         from labelmill.models.scorer import Scorer
 
-        self._scorer = Scorer(self.weights, *placement(self.precision))
+        self._scorer = Scorer(self.weights, placement(self.precision))
         self._score = RegionScorer(self._scorer, self.classes.prompts())
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> np.ndarray:
         return square(image, self._scorer.size)
 
-    def process(self, batch: list[Item]) -> list[Row]:
+    def process(self, batch: list[Item]) -> Sequence[Any]:
+        tokens = self._scorer.patch_tokens([item.prepared for item in batch])
+        return list(zip(*(scores.cpu() for scores in self._score(tokens, _coverages(batch, tokens.device)))))
+
+    def finish(self, item: Item, result: Any) -> Row:
         import torch
 
-        rows = []
-        for item, tokens in zip(batch, self._scorer.patch_tokens([item.prepared for item in batch])):
-            original = self.classes.index_of(item.sample)
-            whole, on_masks, on_parts = self._score(tokens, coverages(item.row))
-            beaten = (whole < whole[original]).sum().item() / (len(whole) - 1) if len(whole) > 1 else 1.0
-            stored = shortlist(torch.cat([on_masks, on_parts]), original, _SHORTLIST_LENGTH) if len(on_masks) else None
-            rows.append({"scorer": stored, "scorer_rank": beaten})
-        return rows
+        (whole, on_masks, on_parts), count = result, len(item.row["masks"])
+        original, own = self.classes.index_of(item.sample), torch.cat([on_masks[:count], on_parts[:count]])
+        beaten = (whole < whole[original]).sum().item() / (len(whole) - 1) if len(whole) > 1 else 1.0
+        return {"scorer": shortlist(own, original, _SHORTLIST_LENGTH) if count else None, "scorer_rank": beaten}

@@ -1,7 +1,8 @@
 """The stages that parse captions, and that add the tags which captions miss."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 from PIL import Image
@@ -50,6 +51,12 @@ class ParseTags(Stage):
         return [{"terms": [next(found) for _ in item.sample.captions or ()]} for item in batch]
 
 
+class _Seen(NamedTuple):
+    odds: Any = None  # [C]
+    adds: Any = None  # bool [C]: the tags that may be added
+    written: tuple[str, list[Row]] | None = None  # a new caption, and its terms
+
+
 @dataclass
 class ListTags(Stage):
     """The captions' tags, and no model. It reads each image all the same, so that a broken one is rejected."""
@@ -65,11 +72,11 @@ class ListTags(Stage):
 
     vocabulary: Vocabulary
 
-    def process(self, batch: list[Item]) -> list[Row]:
-        return [self._row(item, None) for item in batch]
+    def process(self, batch: list[Item]) -> Sequence[Any]:
+        return [_Seen()] * len(batch)
 
-    def _row(self, item: Item, odds: Any, adds: Any = None, written: tuple[str, list[Row]] | None = None) -> Row:
-        """odds: [C]; adds: bool [C], the tags that may be added; `written` is a new caption and its terms."""
+    def finish(self, item: Item, result: _Seen) -> Row:
+        odds, adds, written = result
         terms = [*(item.row.get("terms") or ()), *([written[1]] if written else ())]
         parsed = list(map(self.vocabulary.parsed, terms))
         candidates = {index for some in parsed for index in some}
@@ -93,18 +100,18 @@ class TagZeroShot(ListTags):
         from labelmill.models.ram.zero_shot import TagScorer
         from labelmill.models.scorer import Scorer
 
-        self._scorer = Scorer(self.scorer, *placement(self.precision))
+        self._scorer = Scorer(self.scorer, placement(self.precision))
         self._tags = TagScorer(self._scorer, [tag.words[0] for tag in self.vocabulary.tags])
         self._adds = torch.tensor([tag.kind in self.added_kinds for tag in self.vocabulary.tags])
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
         return square(image, self._scorer.size)
 
-    def process(self, batch: list[Item]) -> list[Row]:
+    def process(self, batch: list[Item]) -> Sequence[Any]:
         from labelmill.models.ram.views import embed_views
 
         odds = self._tags.odds(embed_views(self._scorer, [item.prepared for item in batch])).cpu()
-        return [self._row(item, own, self._adds) for item, own in zip(batch, odds)]
+        return [_Seen(own, self._adds) for own in odds]
 
 
 @dataclass
@@ -125,15 +132,13 @@ class TagWithBaseline(ListTags):
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
         return self._tagger.prepare(image)
 
-    def process(self, batch: list[Item]) -> list[Row]:
+    def process(self, batch: list[Item]) -> Sequence[Any]:
         judged = self._tagger.judge([item.prepared for item in batch])
         written: Any = [None] * len(batch)
         if self.parsing:
             captions = self._tagger.captions(judged)
             written = [(text, terms) if text else None for text, terms in zip(captions, self.parsing.terms(captions))]
-        return [
-            self._row(item, own, self._adds, new) for item, own, new in zip(batch, self._tagger.odds(judged), written)
-        ]
+        return [_Seen(own, self._adds, new) for own, new in zip(self._tagger.odds(judged), written)]
 
 
 def load_baseline(baseline: Weights, vocabulary: Vocabulary, precision: str) -> Any:

@@ -1,5 +1,6 @@
 """The stages of cleaning that look at an image: find each object tag's regions, and embed and check them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ from PIL import Image
 from labelmill.models.weights import Weights
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
-from labelmill.tasks.ground.boxes import embed_boxes, with_crops
+from labelmill.tasks.ground.boxes import boxed
 from labelmill.tasks.stage import Item, Stage, placement
 from labelmill.tasks.tags.generating import load_baseline
 from labelmill.tasks.tags.vocabulary import Vocabulary
@@ -54,7 +55,7 @@ class CheckRegions(Stage):
         from labelmill.models.scorer import Scorer
 
         vocabulary = self.objects.vocabulary
-        self._scorer = Scorer(self.scorer, *placement(self.precision))
+        self._scorer = Scorer(self.scorer, placement(self.precision))
         self._tags = TagScorer(self._scorer, [tag.words[0] for tag in vocabulary.tags])
         self._baseline = self.baseline and load_baseline(self.baseline, vocabulary, self.precision)
 
@@ -64,29 +65,35 @@ class CheckRegions(Stage):
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
         assert image is not None
         corners = np.array(row["corners"])
-        margins = _MARGIN * np.tile(corners[:, 2:] - corners[:, :2], 2) * (-1, -1, 1, 1)
-        boxes = (corners + margins).clip(0, image.size * 2).tolist() if self.crops else []
-        for_baseline = [self._baseline.prepare(image.crop(box)) for box in boxes] if self._baseline else []
-        return with_crops(image, boxes, self._scorer.size), for_baseline
-
-    def process(self, batch: list[Item]) -> list[Row]:
-        pictures = [item._replace(prepared=item.prepared[0]) for item in batch]
-        return [self._check(item, own[1:]) for item, own in zip(batch, embed_boxes(self._scorer, pictures, self.crops))]
-
-    def _check(self, item: Item, embedded: Any) -> Row:
-        from labelmill.tasks.relabel.rows import half_bytes
-
-        row, sought = item.row, self.objects.indices(item.row)
+        margins = _MARGIN * self.crops * np.tile(corners[:, 2:] - corners[:, :2], 2) * (-1, -1, 1, 1)
+        sought = self.objects.indices(row)
         tags = [sought[phrase] for phrase in row["box_phrases"]]
-        if self._baseline:
-            odds = self._baseline.odds(self._baseline.judge(item.prepared[1]))
+        return boxed(image, (corners + margins).clip(0, image.size * 2), self._scorer.size, self.crops), tags
+
+    def process(self, batch: list[Item]) -> Sequence[Any]:
+        import torch
+
+        from labelmill.models.device import padded
+        from labelmill.models.grounding.box_embedding import cropped, embed_boxes
+
+        images, tags = zip(*(item.prepared for item in batch))
+        embedded, own = embed_boxes(self._scorer, images)[:, 1:], list(map(torch.tensor, tags))
+        if tagger := self._baseline:
+            every = torch.cat(
+                [tagger.odds(tagger.judge(some)) for some in cropped(images, tagger.side, False, embedded.device)]
+            )
+            odds = every.gather(1, torch.cat(own)[:, None])[:, 0].split(list(map(len, own)))
         else:
-            odds = self._tags.region_odds(embedded)
+            odds = self._tags.region_odds(embedded, padded(own, embedded.device)).cpu().unbind()
+        return list(zip(odds, embedded.half().cpu().numpy()))
+
+    def finish(self, item: Item, result: Any) -> Row:
+        row, tags, (odds, embedded) = item.row, item.prepared[1], result
         large = [not self.crops or min(x1 - x0, y1 - y0) >= _LEAST_SIDE for x0, y0, x1, y1 in row["corners"]]
         clustered = [box for box, confidence in enumerate(row["confidences"]) if confidence >= self.sure and large[box]]
         return {
             "region_tags": [tag if is_large else -1 for tag, is_large in zip(tags, large)],
-            "region_odds": odds[range(len(tags)), tags].tolist(),
+            "region_odds": odds[: len(tags)].tolist(),
             "clustered": clustered,
-            "embeddings": half_bytes(embedded[clustered]),
+            "embeddings": embedded[clustered].tobytes(),
         }

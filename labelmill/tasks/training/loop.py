@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from labelmill.errors import LabelmillError
-from labelmill.models.device import keep_freed_memory
+from labelmill.memory import keep_freed_memory
 from labelmill.models.saving import to_bytes
 from labelmill.models.training.group import gathered, rank_and_count
 from labelmill.models.training.learner import Learner

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from labelmill.errors import LabelmillError
-from labelmill.models.device import inference_dtype
+from labelmill.models.device import choose_placement
 from labelmill.models.saving import prefixed, under
 from labelmill.models.weights import Weights
 from labelmill.models.yolo_world import augment
@@ -93,10 +93,8 @@ class DetectorCourse(Course[YoloWorldSettings]):
 
     def _texts(self) -> nn.Module:
         learns, texts = self.settings.text.rate > 0, list(self._all_texts)
-        dtype = torch.float32 if learns else inference_dtype(self.device, self.settings.run.precision)
-        encoder = TextEncoder(
-            Weights(**self.job.about["text_encoder"]), under("tower", self._start), self.device, dtype
-        )
+        placement = choose_placement("float32" if learns else self.settings.run.precision, self.device)
+        encoder = TextEncoder(Weights(**self.job.about["text_encoder"]), under("tower", self._start), placement)
         vectors = encoder(texts, remember=True)
         trained = vectors[sorted({text for some in self._choices for text in some})]
         self._centre = self._start.get("centre", trained.mean(0) * self.settings.text.centre)

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from labelmill.errors import LabelmillError
-from labelmill.models.device import best_device, inference_dtype
+from labelmill.models.device import best_device, choose_placement
 from labelmill.models.yolo_world.detector import Detections, Selection, detect, fit_within
 from labelmill.models.yolo_world.folding import Folded
 from labelmill.models.yolo_world.network import Outputs
@@ -33,7 +33,7 @@ class BoxPredictor(Predictor):
         if settings.run.backend == "onnx":
             self._network, self._like = OnnxNetwork(to_onnx(Graph(folded.cpu(), False), 128, True)), torch.empty(0)
         else:
-            dtype = inference_dtype(device, settings.run.precision)
+            dtype = choose_placement(settings.run.precision, device).dtype
             self._network, self._like = folded.for_speed(dtype), torch.empty(0, device=device, dtype=dtype)
 
     def prepare(self, image: Image.Image) -> np.ndarray:

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from labelmill.models.device import choose_placement
 from labelmill.models.saving import load_exactly, under
 from labelmill.models.texts import TextMemo
 from labelmill.models.weights import named_weights
@@ -31,7 +32,9 @@ class SavedDetector:
     @cached_property
     def _encoder(self) -> TextEncoder:
         return TextEncoder(
-            named_weights(self.about["text_encoder"]), under("tower", self.tensors), self._device, torch.float32
+            named_weights(self.about["text_encoder"]),
+            under("tower", self.tensors),
+            choose_placement("float32", self._device),
         )
 
     def vocabulary(self, prompts: Sequence[str]) -> Tensor:

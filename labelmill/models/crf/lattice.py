@@ -2,16 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-CORNERS = 6  # of a simplex in five dimensions: x, y, red, green, blue
-
-# A vertex is known by a random linear hash of its coordinates, so a neighbour's hash is one addition away.
-_AXIS_HASH = np.random.default_rng(0).integers(-(2**63), 2**63, CORNERS) | 1
-_STEP_HASH = _AXIS_HASH.sum() - CORNERS * _AXIS_HASH
-
-kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+from labelmill.models.cpu_kernels import inlined, kernel
+from labelmill.models.crf.terms import AXIS_HASH, CORNERS, SCALES, STEP_HASH
 
 
 class Lattice(NamedTuple):
@@ -20,13 +14,11 @@ class Lattice(NamedTuple):
     neighbours: np.ndarray  # uint32 [6, vertices, 2]; vertex 0 stands for a missing one
 
 
-def build_lattice(image: np.ndarray, sigma_xy: float, sigma_rgb: float) -> Lattice:
+def build_lattice(image: np.ndarray) -> Lattice:
     """image: uint8 [H, W, 3]."""
-    axes = np.arange(1, CORNERS)
-    scales = CORNERS * np.sqrt(2 / 3 / (axes * (axes + 1))) / np.array([sigma_xy] * 2 + [sigma_rgb] * 3)
     room = 1 << 17
     while True:
-        corners, weights, hashes, table = _place_pixels(image, scales.astype(np.float32), room)
+        corners, weights, hashes, table = _place_pixels(image, room)
         if len(hashes):
             break
         room *= 4
@@ -48,13 +40,13 @@ def blur(lattice: Lattice, values: np.ndarray) -> np.ndarray:
     return source
 
 
-@numba.njit(inline="always")
+@inlined
 def splat(corners: np.ndarray, weights: np.ndarray, values: np.ndarray, pixel: int, amount: float) -> None:
     for corner in range(CORNERS):
         values[corners[pixel, corner]] += weights[pixel, corner] * amount
 
 
-@numba.njit(inline="always")
+@inlined
 def gather(corners: np.ndarray, weights: np.ndarray, values: np.ndarray, pixel: int) -> np.float32:
     total = np.float32(0)
     for corner in range(CORNERS):
@@ -75,7 +67,7 @@ def _normalise(lattice: Lattice) -> None:
             weights[pixel, corner] *= scale
 
 
-@numba.njit(inline="always")
+@inlined
 def _slot(table: np.ndarray, hashes: np.ndarray, wanted: int) -> np.uint64:
     """Where the open-addressed table holds this hash's vertex, or the empty place for it."""
     last = np.uint64(len(table) - 1)
@@ -86,7 +78,7 @@ def _slot(table: np.ndarray, hashes: np.ndarray, wanted: int) -> np.uint64:
 
 
 @kernel
-def _place_pixels(image: np.ndarray, scales: np.ndarray, room: int) -> tuple[np.ndarray, ...]:
+def _place_pixels(image: np.ndarray, room: int) -> tuple[np.ndarray, ...]:
     """Number the vertices around every pixel. No hashes come back if there are more than `room`."""
     height, width, _ = image.shape
     corners = np.empty((height * width, CORNERS), np.uint32)
@@ -98,7 +90,7 @@ def _place_pixels(image: np.ndarray, scales: np.ndarray, room: int) -> tuple[np.
     for y in range(height):
         if count + CORNERS * width > room:
             return corners, weights, hashes[:0], table
-        _enclose_row(image[y], y, scales, row_hashes, row_weights)
+        _enclose_row(image[y], y, row_hashes, row_weights)
         row_corners, pixel_weights = corners[y * width :], weights[y * width :]
         for x in range(width):
             for corner in range(CORNERS):
@@ -112,13 +104,12 @@ def _place_pixels(image: np.ndarray, scales: np.ndarray, room: int) -> tuple[np.
 
 
 @kernel
-def _enclose_row(colours: np.ndarray, y: int, scales: np.ndarray, hashes: np.ndarray, weights: np.ndarray) -> None:
+def _enclose_row(colours: np.ndarray, y: int, hashes: np.ndarray, weights: np.ndarray) -> None:
     """Fill in the simplex of each pixel of a row. Every inner loop runs along the row, so that it vectorises."""
     width = len(colours)
-    sixth = np.float32(1 / CORNERS)
     offset = np.zeros((CORNERS, width), np.float32)  # in units of six lattice steps
     for axis in range(CORNERS - 1, 0, -1):
-        scale = scales[axis - 1] * sixth
+        scale = SCALES[axis - 1]
         for x in range(width):
             feature = np.float32(colours[x, axis - 3] if axis > 2 else (y if axis == 2 else x)) * scale
             offset[axis, x] = offset[0, x] - np.float32(axis) * feature
@@ -150,12 +141,12 @@ def _enclose_row(colours: np.ndarray, y: int, scales: np.ndarray, hashes: np.nda
             wrap = np.int32(place < 0) - np.int32(place >= CORNERS)
             rank[axis, x] = CORNERS - 1 - place - CORNERS * wrap
             offset[axis, x] -= np.float32(wrap)
-            hashes[0, x] += (nearest[axis, x] + wrap) * (CORNERS * _AXIS_HASH[axis])
+            hashes[0, x] += (nearest[axis, x] + wrap) * (CORNERS * AXIS_HASH[axis])
     steps = np.empty((CORNERS, width), np.int64)
     for axis in range(CORNERS):
         for x in range(width):
             place = np.uint32(rank[axis, x])
-            ordered[place, x], steps[place, x] = offset[axis, x], _STEP_HASH[axis]
+            ordered[place, x], steps[place, x] = offset[axis, x], STEP_HASH[axis]
 
     for x in range(width):
         weights[0, x] = np.float32(1) + ordered[0, x] - ordered[CORNERS - 1, x]
@@ -172,7 +163,7 @@ def _find_neighbours(hashes: np.ndarray, table: np.ndarray) -> np.ndarray:
     neighbours = np.zeros((CORNERS, len(hashes), 2), np.uint32)
     for axis in range(CORNERS):
         for vertex in range(1, len(hashes)):
-            ahead = table[_slot(table, hashes, hashes[vertex] + _STEP_HASH[axis])]
+            ahead = table[_slot(table, hashes, hashes[vertex] + STEP_HASH[axis])]
             neighbours[axis, vertex, 0] = ahead
             neighbours[axis, ahead, 1] = vertex
         neighbours[axis, 0] = 0
