@@ -9,7 +9,7 @@ SPACY_MODEL = $(BIN)/python -c "import importlib.util as u, sys; sys.exit(not u.
 			.venv/lib/python3*/site-packages/; } \
 	|| $(BIN)/python -m spacy download en_core_web_sm
 
-.PHONY: demo test test-slow lint docs
+.PHONY: demo test test-slow gpu lint docs
 
 demo: .venv/installed
 	$(BIN)/labelmill demo
@@ -20,6 +20,12 @@ test: .venv/installed-dev
 # Needs minio and chromium on PATH or in .tools/bin; the tests that lack one are skipped.
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
+
+# Needs only the models' libraries and pytest, so a bare GPU machine can pass its own PYTHON.
+gpu: PYTHON = $(or $(wildcard $(BIN)/python),python3)
+gpu:
+	$(PYTHON) -m pytest --confcutdir tests/gpu tests/gpu
+	$(PYTHON) -m benchmarks.gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from benchmarks.measure import race
+from benchmarks.timing import race
 from labelmill.memory import keep_freed_memory
 from labelmill.models.saving import read_foreign
 from labelmill.models.training.learner import Learner, Optimisation

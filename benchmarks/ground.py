@@ -10,13 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import open_clip
 import spacy
-import torch
-import transformers
 from PIL import Image
 
 from benchmarks.measure import import_torch_seconds, measure
+from benchmarks.plain import PlainGrounding
 from labelmill.models.weights import fetch_weights
 
 SMALL, LARGE, PLAIN = 64, 256, 16
@@ -35,31 +33,6 @@ def write_table(path, captions):
     return path
 
 
-class PlainLoop:
-    """One image at a time in float32, with every crop and text encoded afresh: the 8 best boxes above 0.03."""
-
-    def __init__(self):
-        self.parser = spacy.load("en_core_web_sm")
-        self.processor = transformers.AutoProcessor.from_pretrained("google/owlvit-base-patch32")
-        self.detector = transformers.OwlViTForObjectDetection.from_pretrained("google/owlvit-base-patch32").eval()
-        scorer = f"local-dir:{fetch_weights('timm/ViT-B-16-SigLIP').folder()}"
-        self.scorer, self.preprocess = open_clip.create_model_from_pretrained(scorer)
-        self.tokenize = open_clip.get_tokenizer(scorer)
-
-    @torch.no_grad()
-    def __call__(self, path, caption):
-        image, phrases = Image.open(path).convert("RGB"), [chunk.text for chunk in self.parser(caption).noun_chunks]
-        inputs = self.processor(images=image, text=[phrases or [caption]], truncation=True, return_tensors="pt")
-        (found,) = self.processor.post_process_grounded_object_detection(
-            self.detector(**inputs), 0.03, [image.size[::-1]]
-        )
-        crops = [image.crop(box) for box in found["boxes"][found["scores"].argsort(descending=True)[:8]].tolist()]
-        pictures = self.scorer.encode_image(
-            torch.stack([self.preprocess(one) for one in (image, *crops)]), normalize=True
-        )
-        return pictures @ self.scorer.encode_text(self.tokenize([caption, *phrases]), normalize=True).T
-
-
 def main(folder):
     captions = list(first_captions(folder).items())[::-1]
     with tempfile.TemporaryDirectory() as scratch:
@@ -72,7 +45,12 @@ def main(folder):
 
         ground(4)  # downloads, and embeds the phrase bank, if this machine has not yet
         small, large, again = ground(SMALL), ground(LARGE), ground(LARGE, "--set", "decide.threshold=0.5")
-    loop = PlainLoop()
+    parser = spacy.load("en_core_web_sm")
+    models = PlainGrounding("google/owlvit-base-patch32", fetch_weights("timm/ViT-B-16-SigLIP").folder())
+
+    def loop(path, caption):
+        return models(Image.open(path).convert("RGB"), caption, [chunk.text for chunk in parser(caption).noun_chunks])
+
     loop(*captions[-1])
     started = time.perf_counter()
     for pair in captions[:PLAIN]:

@@ -5,39 +5,51 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
-from typing import NamedTuple
 
 import psutil
 
 
-class Measured(NamedTuple):
-    seconds: float
-    driver_gb: float  # peak resident memory of the command's own process
-    all_gb: float  # peak of the sum over its processes, which counts shared libraries once for each
-    output: str
+@dataclass
+class Measured:
+    seconds: float = 0
+    driver_gb: float = 0  # peak resident memory of the command's own process
+    all_gb: float = 0  # peak of the sum over its processes, which counts shared libraries once for each
+
+
+@contextmanager
+def peak_memory(process):
+    peaks, ended = Measured(), threading.Event()
+
+    def watch():
+        while not ended.wait(0.5):
+            with suppress(psutil.Error):
+                sizes = [member.memory_info().rss / 1e9 for member in (process, *process.children(recursive=True))]
+                peaks.driver_gb, peaks.all_gb = max(peaks.driver_gb, sizes[0]), max(peaks.all_gb, sum(sizes))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield peaks
+    finally:
+        ended.set()
 
 
 def measure(*arguments):
     """Runs this Python with the arguments."""
     with tempfile.TemporaryFile("w+") as output:
-        started, driver, everything = time.perf_counter(), 0, 0
-        process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=output, stderr=output)
-        while True:
-            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                status = process.wait(0.5)
-                break
-            with suppress(psutil.Error):
-                sizes = [member.memory_info().rss for member in (process, *process.children(recursive=True))]
-                driver, everything = max(driver, sizes[0]), max(everything, sum(sizes))
-        seconds = time.perf_counter() - started
-        output.seek(0)
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output, stderr=output)
+        with peak_memory(psutil.Process(process.pid)) as measured:
+            status = process.wait()
+        measured.seconds = time.perf_counter() - started
         if status:
+            output.seek(0)
             sys.exit(output.read())
-        return Measured(seconds, driver / 1e9, everything / 1e9, output.read())
+        return measured
 
 
 def import_torch_seconds():
@@ -49,18 +61,6 @@ def link_into(folder, paths, root):
         target = Path(folder, path.relative_to(root))
         target.parent.mkdir(parents=True, exist_ok=True)
         os.symlink(path.absolute(), target)
-
-
-def race(runners, rounds):
-    """Median seconds of each, taking turns."""
-    times = {name: [] for name in runners}
-    for _ in range(rounds + 2):
-        for name, run in runners.items():
-            time.sleep(0.05)  # the last runner's threads stop spinning
-            started = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - started)
-    return {name: median(some[2:]) for name, some in times.items()}
 
 
 def coco_part(source, target, start, stop, first_caption=False):

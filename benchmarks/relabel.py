@@ -35,14 +35,14 @@ def main():
             return measure("-m", "labelmill", "relabel-imagenet", "--source", source, "--output", output, *changed)
 
         relabel(1)  # downloads, compiles and embeds the class names, if this machine has not yet
-        runs = {count: relabel(count) for count in (2, SMALL, LARGE)}
+        runs = {count: relabel(count) for count in (SMALL, LARGE)}
         again = relabel(LARGE, "decide.threshold=0.3")
 
     recipe = PlainRecipe()
-    recipe.label(Image.open(paths[-1]))
+    recipe.masks(Image.open(paths[-1]))
     started = time.perf_counter()
     for path in paths[:PLAIN]:
-        recipe.label(Image.open(path))
+        recipe.classify(Image.open(path), recipe.masks(Image.open(path)))
     plain = (time.perf_counter() - started) / PLAIN
 
     further = (runs[LARGE].seconds - runs[SMALL].seconds) / (LARGE - SMALL)

@@ -13,7 +13,7 @@ from PIL import Image
 
 import labelmill
 from benchmarks.measure import measure
-from labelmill.storage.verify import verify
+from labelmill.storage.verify import find_faults
 
 CLASSES = 1000
 
@@ -34,7 +34,7 @@ def main(counts):
             make_source(f"{scratch}/source", count)
             run = measure("-m", "tests.toy", json.dumps({"source": f"{scratch}/source", "output": f"{scratch}/out"}))
             dataset = labelmill.open_dataset(f"{scratch}/out")
-            assert len(dataset) == count and not verify(dataset)
+            assert len(dataset) == count and not find_faults(dataset)
             per_sample = run.seconds / count * 1e6
             print(f"{count:,}: {run.seconds:.0f} s, {per_sample:.0f} µs each, driver {run.driver_gb:.2f} GB")
 

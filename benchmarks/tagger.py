@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from benchmarks.measure import race
+from benchmarks.timing import race
 from labelmill.memory import keep_freed_memory
 from labelmill.models.ram.network import Architecture, Decoder
 from labelmill.models.ram.quick import QuickDecoder

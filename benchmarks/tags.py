@@ -1,6 +1,6 @@
 """tag-images on COCO: captions that lie, the paper's rules, the cost of a quick pass, and the whole loop's ablation.
 
-python -m benchmarks.tags absent | rules | quick | ablation COCO FOLDER
+python -m benchmarks.tags absent | rules | people | quick | ablation COCO FOLDER
 """
 
 import json
@@ -14,7 +14,9 @@ import torch
 from PIL import Image
 
 import labelmill
-from benchmarks.measure import coco_part, race
+from benchmarks.ground import write_table
+from benchmarks.measure import coco_part
+from benchmarks.timing import race
 from labelmill.models.device import choose_placement
 from labelmill.models.scorer import Scorer
 from labelmill.models.weights import fetch_weights
@@ -65,6 +67,23 @@ def absent():
         removed += [lies[row["id"]] not in final] if row["id"] in lies else []
         kept += [name in final for name in named & PRESENT[row["id"]]]
     print(f"Removed {np.mean(removed):.1%} of {len(removed)} lies; kept {np.mean(kept):.1%} of {len(kept)} truths")
+
+
+def people():
+    """Captions that name people: COCO's own, which `rules` has tagged, and lies about ImageNet's wild animals."""
+    folders, draw = sorted((COCO.parent / "imagenet/train").iterdir()), random.Random(0)
+    animals = draw.sample([path for folder in folders[7:147] + folders[300:327] for path in folder.iterdir()], 100)
+    lies = [(path.absolute(), f"a {draw.choice(['person', 'man', 'woman', 'girl'])} outside") for path in animals]
+    labelmill.tag_images(write_table(FOLDER / "animals.csv", lies), FOLDER / "animals")
+    for name in ("tags", "animals"):
+        dataset = labelmill.open_dataset(FOLDER / name)
+        kept = [
+            index in [label["index"] for label in row["labels"]]
+            for row in dataset.annotations()
+            for index in row["caption_tags"][0]
+            if NAME_OF(words_of(dataset.classes[index])) == "person"
+        ]
+        print(f"{name}: kept {np.mean(kept):.1%} of the {len(kept)} people that captions name")
 
 
 def rules():
@@ -128,4 +147,4 @@ def ablation():
 
 
 if __name__ == "__main__":
-    {"absent": absent, "rules": rules, "quick": quick, "ablation": ablation}[sys.argv[1]]()
+    {"absent": absent, "rules": rules, "people": people, "quick": quick, "ablation": ablation}[sys.argv[1]]()

@@ -17,6 +17,10 @@ _PUBLIC = {
     "label_check_train": "labelmill.flows.launch",
     "train_yolo_world": "labelmill.flows.launch",
     "load_predictor": "labelmill.tasks.prediction.predicting",
+    "predict": "labelmill.tasks.prediction.predicting",
+    "evaluate": "labelmill.tasks.evaluation.evaluating",
+    "export": "labelmill.tasks.exporting",
+    "verify": "labelmill.storage.verify",
     "LabelmillError": "labelmill.errors",
 }
 __all__ = list(_PUBLIC)

@@ -15,9 +15,7 @@ from labelmill.settings import FLOWS
 from labelmill.settings.base import PRESETS
 from labelmill.settings.manual import settings_help
 from labelmill.settings.predict import PredictSettings
-from labelmill.settings.tools import TuneSettings
-
-_FORMATS = ("coco", "goldg", "odvg", "yolo", "csv", "ram", "imagenet-tsv", "label-maps", "onnx")
+from labelmill.settings.tools import FORMATS, TuneSettings
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -96,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", commands.export_command, "Write a dataset in another format, or a detector as ONNX.")
     export.add_argument("dataset", help="a dataset, or for onnx a training run")
     add_prompts(export)
-    export.add_argument("--format", required=True, choices=_FORMATS)
+    export.add_argument("--format", required=True, choices=FORMATS)
     export.add_argument(
         "--output", required=True, help="a folder, which gets the images too, or a file of annotations alone"
     )

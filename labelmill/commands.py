@@ -7,6 +7,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+import labelmill
 from labelmill.errors import LabelmillError
 from labelmill.settings import FLOWS
 from labelmill.settings.predict import PredictSettings
@@ -28,6 +29,12 @@ def _sections(assignments: list[str]) -> dict[str, Any]:
         except ValueError as error:
             raise LabelmillError(f"Bad setting {name}: not JSON ({error}).") from None
         sections.setdefault(section, {})[key] = value
+    return sections
+
+
+def _model_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Checked before anything heavy is imported."""
+    PredictSettings.parse(sections := _sections(arguments.set))
     return sections
 
 
@@ -53,7 +60,7 @@ def demo_command(arguments: argparse.Namespace) -> None:
 
 
 def predict_command(arguments: argparse.Namespace) -> None:
-    PredictSettings.parse(sections := _sections(arguments.set))
+    sections = _model_settings(arguments)
 
     from labelmill.storage import files
     from labelmill.tasks.prediction.predicting import draw_prediction, load_predictor, named_images, predict_each
@@ -79,67 +86,27 @@ def import_weights_command(arguments: argparse.Namespace) -> None:
 
 
 def evaluate_command(arguments: argparse.Namespace) -> None:
-    from labelmill.storage.dataset import open_dataset
-    from labelmill.storage.saved import find_model
-    from labelmill.tasks.evaluation.datasets import evaluate_dataset
-    from labelmill.tasks.evaluation.labels import figure_lines
-
-    truth, threshold, sections = arguments.truth, arguments.threshold, _sections(arguments.set)
-    if model := find_model(arguments.dataset):
-        from labelmill.tasks.evaluation.runs import evaluate_run
-
-        if threshold is not None:
-            sections.setdefault("decide", {})["threshold"] = threshold
-        lines = figure_lines(figures := evaluate_run(model, truth, arguments.ignore, sections))
-    else:
-        _only_for_a_run(arguments)
-        figures, lines = evaluate_dataset(
-            open_dataset(arguments.dataset), truth, threshold, arguments.ignore, arguments.aliases
-        )
+    options = (arguments.threshold, arguments.aliases, arguments.ignore)
+    figures, lines = labelmill.evaluate(arguments.dataset, arguments.truth, *options, **_model_settings(arguments))
     print(json.dumps(figures, indent=2) if arguments.json else "\n".join(lines))
 
 
-def _only_for_a_run(arguments: argparse.Namespace) -> None:
-    if arguments.set or getattr(arguments, "prompt", None):
-        raise LabelmillError(f"--set and --prompt are for a trained model, and {arguments.dataset} is none.")
-
-
 def export_command(arguments: argparse.Namespace) -> None:
-    from labelmill.storage import files
-    from labelmill.storage.dataset import open_dataset
-    from labelmill.storage.exports import export
-
-    output = files.absolute(arguments.output)
-    if arguments.format == "onnx":
-        from labelmill.tasks.prediction.exchange import export_onnx
-
-        side = PredictSettings.parse(_sections(arguments.set)).run.resolution
-        print(f"Exported to {export_onnx(arguments.dataset, output, arguments.prompt, side)}")
-        return
-    _only_for_a_run(arguments)
-    dataset = open_dataset(arguments.dataset)
-    if arguments.format == "label-maps":
-        from labelmill.tasks.labeler.maps import export_label_maps
-
-        export_label_maps(dataset, output)
-        print(f"Exported {len(dataset):,} label maps to {output}")
-    else:
-        print(f"Exported {export(dataset, arguments.format, output)} to {output}")
+    settings = _model_settings(arguments)
+    print(labelmill.export(arguments.dataset, arguments.format, arguments.output, arguments.prompt, **settings))
 
 
 def draw_boxes_command(arguments: argparse.Namespace) -> None:
     from labelmill.flows.annotate import annotate
-    from labelmill.storage.dataset import open_dataset
 
     with suppress(KeyboardInterrupt):
-        annotate(open_dataset(arguments.dataset), arguments.images, arguments.output, arguments.port)
+        annotate(labelmill.open_dataset(arguments.dataset), arguments.images, arguments.output, arguments.port)
 
 
 def filter_masks_command(arguments: argparse.Namespace) -> None:
-    from labelmill.storage.dataset import open_dataset
     from labelmill.tasks.labeler.filtering import filter_masks
 
-    dataset = open_dataset(arguments.dataset)
+    dataset = labelmill.open_dataset(arguments.dataset)
     kept, total = filter_masks(dataset, arguments.masks, arguments.images, arguments.output, arguments.threshold)
     print(f"Kept {kept:,} of {total:,} masks in {arguments.output}")
 
@@ -153,15 +120,7 @@ def tune_maskcut_command(arguments: argparse.Namespace) -> None:
 
 
 def verify_command(arguments: argparse.Namespace) -> None:
-    from labelmill.storage.dataset import open_dataset
-    from labelmill.storage.verify import verify
-
-    dataset = open_dataset(arguments.dataset)
-    if faults := verify(dataset):
-        listed = "".join(f"\n  {fault}" for fault in faults)
-        raise LabelmillError(f"{dataset.folder} is damaged. Run its flow again to repair it.{listed}")
-    tars, rejected = len(dataset.index["shardlist"]), dataset.index["rejected"]["nsamples"]
-    print(f"{dataset.folder} is whole. Samples: {len(dataset):,}. Tars: {tars:,}. Rejects: {rejected:,}.")
+    print(labelmill.verify(arguments.dataset))
 
 
 def serve_command(arguments: argparse.Namespace) -> None:

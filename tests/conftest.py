@@ -1,4 +1,3 @@
-import json
 import os
 import tempfile
 from contextlib import ExitStack
@@ -39,6 +38,15 @@ def engine():
         yield
 
 
+def random_models():
+    import torch
+
+    from benchmarks import random_models
+
+    torch.manual_seed(0)
+    return random_models
+
+
 def weights_or_skip(model):
     try:
         return fetch_weights(model)
@@ -59,55 +67,20 @@ def owlvit():
 @pytest.fixture(scope="session")
 def tiny_grounders(tmp_path_factory):
     """The real architectures, tiny and with random weights, by model type."""
-    import torch
-    import transformers as tf
+    from transformers import AutoTokenizer
 
-    bert = tf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
-    small = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    swin = tf.SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, window_size=4, out_indices=[2, 3, 4])
-    dino = {"backbone_config": swin, "text_config": tf.BertConfig(**small), "d_model": 32, "num_queries": 12}
-    dino |= {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "max_text_len": 32}
-    dino_images = tf.GroundingDinoImageProcessor(size={"shortest_edge": 128, "longest_edge": 224})
-    letters = [chr(code) + end for code in range(97, 123) for end in ("", "</w>")]
-    vocabulary = {token: number for number, token in enumerate(["!", *letters, "<|startoftext|>", "<|endoftext|>"])}
-    clip = tf.CLIPTokenizer(vocab=vocabulary, merges=[], pad_token="!")
-    owl = tf.Owlv2Config(
-        text_config=small, vision_config=small | {"image_size": 64, "patch_size": 16}, projection_dim=32
+    bert, kinds = (
+        AutoTokenizer.from_pretrained("google-bert/bert-base-uncased"),
+        ("grounding-dino", "mm-grounding-dino", "owlv2"),
     )
-    parts = {
-        "grounding-dino": (tf.GroundingDinoConfig(**dino), tf.GroundingDinoProcessor(dino_images, bert)),
-        "mm-grounding-dino": (tf.MMGroundingDinoConfig(**dino), tf.GroundingDinoProcessor(dino_images, bert)),
-        "owlv2": (owl, tf.Owlv2Processor(tf.Owlv2ImageProcessor(size={"height": 64, "width": 64}), clip)),
-    }
-    folders = {kind: str(tmp_path_factory.mktemp(kind)) for kind in parts}
-    torch.manual_seed(0)
-    for kind, (config, processor) in parts.items():
-        model = tf.AutoModelForZeroShotObjectDetection.from_config(config)
-        for parameter in model.parameters():  # the initial values would saturate or hide much of the output
-            torch.nn.init.normal_(parameter, std=0.2)
-        model.save_pretrained(folders[kind])
-        processor.save_pretrained(folders[kind])
-    return folders
+    return {kind: random_models().grounder(tmp_path_factory.mktemp(kind), kind, tokenizer=bert) for kind in kinds}
 
 
 @pytest.fixture(scope="session")
 def tiny_backbones(tmp_path_factory):
     """The four real architectures, tiny and with random weights, by family."""
-    import torch
-    import transformers
-
-    size = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    configs = {
-        "dino": transformers.ViTConfig(patch_size=8, intermediate_size=64, **size),
-        "dinov2": transformers.Dinov2Config(patch_size=14, **size),
-        "registers": transformers.Dinov2WithRegistersConfig(patch_size=14, num_register_tokens=4, **size),
-        "dinov3": transformers.DINOv3ViTConfig(patch_size=16, intermediate_size=64, num_register_tokens=4, **size),
-    }
-    folders = {family: str(tmp_path_factory.mktemp(family)) for family in configs}
-    torch.manual_seed(0)
-    for family, config in configs.items():
-        transformers.AutoModel.from_config(config).save_pretrained(folders[family])
-    return folders
+    families = ("dino", "dinov2", "registers", "dinov3")
+    return {family: random_models().backbone(tmp_path_factory.mktemp(family), family) for family in families}
 
 
 @pytest.fixture
@@ -122,34 +95,9 @@ def page():
 
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
-    """OpenAI's architecture in open_clip's format, tiny and with random weights."""
-    import open_clip
-    import torch
-    from safetensors.torch import save_file
-
-    folder = tmp_path_factory.mktemp("clip")
-    tower = {"width": 32, "layers": 1}
-    config = {"embed_dim": 64, "quick_gelu": True, "text_cfg": tower | {"heads": 2}}
-    config["vision_cfg"] = tower | {"image_size": 32, "patch_size": 16, "head_width": 16}
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    torch.manual_seed(0)
-    model = open_clip.create_model(f"local-dir:{folder}", load_weights=False)
-    for name, parameter in model.named_parameters():  # or all texts would be nearly the same
-        if name.endswith(("token_embedding.weight", "attn.out_proj.weight")):
-            torch.nn.init.normal_(parameter)
-    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
-    return str(folder)
+    return random_models().clip(tmp_path_factory.mktemp("clip"))
 
 
 @pytest.fixture(scope="session")
 def tiny_swin(tmp_path_factory):
-    import timm
-    from safetensors.torch import save_file
-
-    folder, name = tmp_path_factory.mktemp("swin"), "swin_tiny_patch4_window7_224"
-    arguments = {"embed_dim": 8, "depths": [1, 1, 2, 1], "num_heads": [1, 2, 2, 4]}
-    model = timm.create_model(name, **arguments)
-    config = {"architecture": name, "model_args": arguments, "pretrained_cfg": model.pretrained_cfg}
-    (folder / "config.json").write_text(json.dumps(config))
-    save_file({name: value.contiguous() for name, value in model.state_dict().items()}, folder / "model.safetensors")
-    return str(folder)
+    return random_models().swin(tmp_path_factory.mktemp("swin"))

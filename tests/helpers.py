@@ -16,7 +16,7 @@ from PIL import Image
 
 import labelmill
 from labelmill.storage import files
-from labelmill.storage.verify import verify
+from labelmill.storage.verify import find_faults
 
 ROOT = Path(__file__).parent.parent
 
@@ -48,7 +48,7 @@ def rejects(dataset):
 
 def assert_accounts_for(dataset, ids):
     opened = labelmill.open_dataset(dataset)
-    assert verify(opened) == []
+    assert find_faults(opened) == []
     assert sorted([*(record["id"] for _, record in opened), *rejects(dataset)]) == sorted(ids)
 
 
@@ -67,11 +67,11 @@ def processed(journal):
     return [name for batch in batches(journal) for name in batch["ids"]]
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=90, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
@@ -136,7 +136,7 @@ def all_ended(processes):
     return all(map(ended, processes))
 
 
-def train_here(flow, source, output, **sections):
+def train_here(flow, source, output, device="cpu", **sections):
     """A training flow's own steps in this process, which spares a test the start of Prefect and Ray Train."""
     import torch
 
@@ -154,7 +154,7 @@ def train_here(flow, source, output, **sections):
     with ExitStack() as cleanup:
         run = FlowRun(flow, settings, Launch(None), None, cleanup)
         job, data = plan(run)
-        train(job, torch.device("cpu"), readers)
+        train(job, torch.device(device), readers)
         return publish_model(run, job, data)
 
 

@@ -257,7 +257,7 @@ def test_the_labeler_is_kept_when_images_are_added_unless_asked(engine, tiny_bac
     make_source(tmp_path / "source", 24, start=12)
     summary, kept = relabel()
     assert (summary.version, kept, summary.steps["Find objects"].computed) == ("v1", first, 24)
-    assert "kept from an earlier run" in summary.notes[0]
+    assert "Kept the labeler that an earlier run fitted on 12" in summary.notes[0]
     summary, refitted = relabel(refit=True)
     assert refitted != first and "The labeler was trained" in summary.notes[0]
     assert summary.steps["Find objects"].computed == 0

@@ -60,6 +60,10 @@ def publish_summary(summary: Outcome) -> None:
         artifacts.create_image_artifact(picture, description=plain_text(names))
 
 
+def publish_lines(lines: list[str]) -> None:
+    artifacts.create_markdown_artifact("\n\n".join(plain_text(line.strip()) for line in lines), description="Result")
+
+
 def plain_text(text: str) -> str:
     """Escape users' text, so that Markdown shows it as it is: no markup, no HTML, no automatic links."""
     return re.sub(r"[^\w ,]|_", lambda match: f"&#{ord(match.group())};", text)

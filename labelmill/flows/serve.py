@@ -23,6 +23,8 @@ def serve(host: str, port: int) -> None:
     from prefect.runner import Runner
     from prefect.settings import get_current_settings, temporary_settings
 
+    from labelmill.flows.tools import TOOLS
+
     settings = get_current_settings()
     with ExitStack() as cleanup, suppress(KeyboardInterrupt):
         if not settings.api.url:
@@ -38,12 +40,11 @@ def serve(host: str, port: int) -> None:
             print(f"Prefect's UI is at {own.url}. For the prefect command:\n  export PREFECT_API_URL={own.url}/api")
         check_server()
         runner = Runner("labelmill", query_seconds=_POLL_SECONDS, pause_on_shutdown=False)
-        for name, entry in FLOWS.items():
-            flow = import_module(entry.module).flow
+        for flow in (*TOOLS, *(import_module(entry.module).flow for entry in FLOWS.values())):
             runner.add_deployment(
-                flow.to_deployment("default", entrypoint_type=EntrypointType.MODULE_PATH, **_edits(name))
+                flow.to_deployment("default", entrypoint_type=EntrypointType.MODULE_PATH, **_edits(flow.name))
             )
-            print(f"Serving {name}/default", flush=True)
+            print(f"Serving {flow.name}/default", flush=True)
         asyncio.run(_run_until_stopped(runner))
 
 

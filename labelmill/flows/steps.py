@@ -73,7 +73,7 @@ def declared_flow(name: str, declared: type[FlowSettings]) -> Callable[[Callable
             with ExitStack() as cleanup:
                 launch = LAUNCH.get() or Launch(Cluster(settings.run.address, cleanup))
                 cleanup.callback(LAUNCH.reset, LAUNCH.set(Launch(launch.cluster)))  # for subflows
-                _forward_logs(cleanup)
+                forward_logs(cleanup)
                 cleanup.callback(_LAST_STEP.reset, _LAST_STEP.set(None))
                 try:
                     summary = attempt(settings, launch)
@@ -113,7 +113,7 @@ def _parameter(name: str, field: Any) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
 
 
-def _forward_logs(cleanup: ExitStack) -> None:
+def forward_logs(cleanup: ExitStack) -> None:
     """Send labelmill's log to the run's log, where an expected failure shows its message and no traceback."""
     cleanup.enter_context(logging_to(prefect.get_run_logger().log, replaceable=True))
     for name in ("prefect.flow_runs", "prefect.task_runs"):

@@ -8,24 +8,20 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from labelmill.models.pretrained import build_timm
+from labelmill.models.pretrained import Normalise, build_timm
 from labelmill.models.training.learner import Objective
 
 
 class Classifier(nn.Module):
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, described: dict[str, Any], classes: int, folder: str | None = None) -> None:
         super().__init__()
         resized = {"img_size": described["side"]} if described.get("fixed_side") else {}
         self.body = build_timm(described, folder, num_classes=classes, **resized)
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(described[name]), persistent=False)
+        self.normalise = Normalise(described)
 
     def maps(self, pixels: Tensor) -> Tensor:
         """pixels: [B, H, W, 3], from 0 to 255."""
-        return self.body.forward_features(((pixels - self.mean) / self.std).permute(0, 3, 1, 2))
+        return self.body.forward_features(self.normalise(pixels.permute(0, 3, 1, 2)))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.body.forward_head(self.maps(pixels))

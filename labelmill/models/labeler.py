@@ -1,6 +1,5 @@
 """The fitted part of relabelling, and its file: the probe, the MLP, and how far each witness is trusted."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ from torch.nn import functional as F
 
 from labelmill.models.evidence import CALIBRATIONS, Evidence, blend, calibrated, log_odds, name_masks
 from labelmill.models.heads import Heads
+from labelmill.models.saving import to_bytes
 
 
 @dataclass
@@ -57,8 +57,7 @@ class Labeler:
         for part, heads in (("probe", self.probe), ("mlp", self.mlp)):
             tensors |= {f"{part}/{name}": tensor for name, tensor in (heads.state_dict() if heads else {}).items()}
         tensors["statistics/trust"] = torch.tensor(self.trust)
-        stored = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        return safetensors.torch.save(stored, {"labelmill": json.dumps(about)})
+        return to_bytes(tensors, about)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Labeler":

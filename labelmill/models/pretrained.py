@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from labelmill.errors import LabelmillError
 
@@ -23,3 +24,18 @@ def build_timm(described: dict[str, Any], folder: str | None, **options: Any) ->
 
     name = f"local-dir:{folder}" if folder else described["architecture"]
     return timm.create_model(name, pretrained=bool(folder), **described["arguments"] | options)
+
+
+class Normalise(nn.Module):
+    """Pixels [B, 3, H, W], from 0 to `white`, as a described timm model takes them."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, described: dict[str, Any], white: int = 255) -> None:
+        super().__init__()
+        for name in ("mean", "std"):
+            self.register_buffer(name, white * torch.tensor(described[name]).view(3, 1, 1), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std

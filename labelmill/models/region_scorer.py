@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from labelmill.models.evidence import log_odds
 from labelmill.models.pooling import cell_weights, with_whole_image
 from labelmill.models.scorer import Scorer
+from labelmill.models.word_lists import backgrounds
 
 _PROMPT = "a photo with a {} in it."
 SAME_MEANING = 0.925  # "woman" is no rival of "person"
@@ -20,9 +20,8 @@ class RegionScorer:
     def __init__(self, scorer: Scorer, classes: Sequence[str]) -> None:
         self._scorer, self._classes = scorer, len(classes)
         # Without rivals such as "grass" and "wall", a mask of the background would have to be one of the classes.
-        words = files("labelmill.models").joinpath("backgrounds.txt").read_text().splitlines()
         named, rivals = (
-            scorer.embed_vocabulary([_PROMPT.format(name) for name in names]) for names in (classes, words)
+            scorer.embed_vocabulary([_PROMPT.format(name) for name in names]) for names in (classes, backgrounds())
         )
         self._texts = torch.cat([named, rivals[(rivals @ named.T).amax(1) < SAME_MEANING]]) * scorer.scale
 

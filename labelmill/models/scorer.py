@@ -1,24 +1,20 @@
 """An open_clip image-text model."""
 
-import hashlib
 import logging
-import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules import module as hooks
 
 from labelmill.errors import LabelmillError
 from labelmill.models.device import Pictures, Placement, to_batch
-from labelmill.models.weights import Weights, machine_cache
+from labelmill.models.texts import kept_on_disk
+from labelmill.models.weights import Weights
 
 _TEXT_BATCH = {"cpu": 16, "cuda": 256}
 
@@ -70,18 +66,8 @@ class Scorer:
         return F.normalize(torch.cat(parts).float())
 
     def embed_vocabulary(self, texts: Sequence[str]) -> Tensor:
-        """`embed_texts`, kept on this machine: a thousand class names take a CPU about a minute."""
-        name = hashlib.sha256(ascii((self._weights.revision, self._precision, list(texts))).encode()).hexdigest()
-        folder = machine_cache() / "texts"
-        with suppress(OSError, SafetensorError):
-            return load_file(folder / name)["texts"].to(self.device)
-        embedded = self.embed_texts(texts)
-        with suppress(OSError, SafetensorError):
-            folder.mkdir(parents=True, exist_ok=True)
-            draft = folder / uuid.uuid4().hex
-            save_file({"texts": embedded}, draft)
-            draft.replace(folder / name)
-        return embedded
+        """`embed_texts`, kept on this machine: a thousand class names take a CPU half a minute."""
+        return kept_on_disk(texts, self.embed_texts, (self._weights.revision, self._precision)).to(self.device)
 
     def pixels(self, images: Pictures) -> Tensor:
         return to_batch(images, self._preprocess["mean"], self._preprocess["std"], self._like)
@@ -103,8 +89,9 @@ class Scorer:
 
     @torch.no_grad()
     def patch_tokens(self, images: Pictures) -> Tensor:
+        trunk = self.model.visual.trunk
         with self._shortcuts:
-            return self.model.visual.trunk.forward_features(self.pixels(images))
+            return trunk.forward_features(self.pixels(images))[:, trunk.num_prefix_tokens :]
 
     @torch.no_grad()
     def embed_regions(self, tokens: Tensor, weights: Tensor) -> Tensor:

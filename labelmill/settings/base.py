@@ -33,6 +33,10 @@ Names = Annotated[list[str], BeforeValidator(lambda value: value.split(",") if i
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
+def usual_batch_size(on_gpu: bool) -> int:
+    return 32 if on_gpu else 4
+
+
 def by_preset(default: Any) -> Any:
     """A setting that presets change. A form is given no default for it, or the form would overrule the preset."""
 

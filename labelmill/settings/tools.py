@@ -1,9 +1,12 @@
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
 from labelmill.settings.base import Count, Section, Settings, Share
 from labelmill.settings.relabel import FeatureSettings
+
+Format = Literal["coco", "goldg", "odvg", "yolo", "csv", "ram", "imagenet-tsv", "label-maps", "onnx"]
+FORMATS = get_args(Format)
 
 
 class SearchSettings(Section):

@@ -34,6 +34,10 @@ def read_json(url: str) -> Any:
         raise LabelmillError(f"{url} is not JSON: {error}.") from None
 
 
+def images_folder(url: str, given: str | None) -> str:
+    return files.absolute(given) if given else f"{files.parent(url)}/images"
+
+
 def _file_name(image: dict[str, Any]) -> str:
     """LVIS has none, but COCO's address of the image ends in its folder and name."""
     lvis = "coco_url" in image and "file_name" not in image

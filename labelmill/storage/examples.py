@@ -12,7 +12,7 @@ from PIL import Image
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.storage import files, images, masks
 from labelmill.storage.boxes import area
-from labelmill.storage.coco import Coco, CocoImage, parse_coco
+from labelmill.storage.coco import Coco, CocoImage, images_folder, parse_coco, read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.samples import Sample, fetch
 from labelmill.storage.sources.sidecars import as_captions, as_label
@@ -70,10 +70,17 @@ def sample_of(example: Example) -> Sample:
     return Sample(example["id"], example["url"], example["size"], offset=example["offset"])
 
 
+def frame_of(example: Example, size: tuple[int, int]) -> tuple[int, int]:
+    """The width and height that its boxes are in, given its image's."""
+    return example.get("width") or size[0], example.get("height") or size[1]
+
+
 def load_image(example: Example) -> Image.Image:
+    if example.get("problem"):
+        raise BadSample(example["problem"])
     image = images.decode(fetch(sample_of(example)))
-    width, height = example["width"] or image.width, example["height"] or image.height
-    if example["regions"] and abs(width * image.height - height * image.width) > 0.05 * width * image.height:
+    width, height = frame_of(example, image.size)
+    if example.get("regions") and abs(width * image.height - height * image.width) > 0.05 * width * image.height:
         raise BadSample("its upright picture has another shape than its annotations say, so its boxes would be wrong")
     return image
 
@@ -109,9 +116,9 @@ def from_dataset(location: str) -> Labelled:
     )
 
 
-def from_coco(url: str, content: Any, root: str) -> Labelled:
+def from_coco(url: str, root: str | None) -> Labelled:
     """COCO or LVIS instances, or GoldG, whose boxes are named by spans of a caption."""
-    coco, locate = parse_coco(url, content), file_locator(root)
+    coco, locate = parse_coco(url, content := read_json(url)), file_locator(images_folder(url, root))
     coco.categories = {number: as_label(name) or "" for number, name in coco.categories.items()}
     phrases = any("tokens_positive" in one or "tokens" in one for image in coco.images for one in image.annotations)
     info = content["info"] if isinstance(content.get("info"), dict) else {}

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
+from labelmill.storage.output import check_output
 from labelmill.storage.samples import Sample, from_table
 
 FORMAT = 1
@@ -60,6 +61,15 @@ def load_plan(output: str) -> Plan | None:
         raise LabelmillError(f"{output} was made by a newer labelmill. Upgrade to add to it.")
     shards = [WorkShard(**shard | {"earlier": tuple(shard["earlier"])}) for shard in saved.pop("shards")]
     return Plan(**saved | {"output": output}, shards=shards)
+
+
+def plan_of_flow(output: str, flow: str) -> Plan | None:
+    """Check that the output is this flow's to write to, and return its plan if it has one."""
+    check_output(output)
+    before = load_plan(output)
+    if before and before.flow != flow:
+        raise LabelmillError(f"{output} holds the output of {before.flow}. Choose another output.")
+    return before
 
 
 def save_plan(plan: Plan) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -102,3 +103,7 @@ ENGINE_FIELDS = [
     pa.field("likelier_label", pa.string()),
 ]
 REJECT_SCHEMA = pa.schema([("id", pa.string()), ("reason", pa.string())])
+
+
+def reject_table(rejects: Iterable[tuple[str, str]]) -> pa.Table:
+    return pa.Table.from_pylist([{"id": name, "reason": reason} for name, reason in rejects], REJECT_SCHEMA)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -10,13 +11,23 @@ import pyarrow.compute as pc
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
-from labelmill.storage.dataset import Dataset
+from labelmill.storage.dataset import Dataset, open_dataset
 from labelmill.storage.index import Index
 
 _THREADS = 4
 
 
-def verify(dataset: Dataset) -> list[str]:
+def verify(path: str | os.PathLike[str]) -> str:
+    """Check every file of a dataset against its index. Returns its counts, in words, and raises if it is damaged."""
+    dataset = open_dataset(path)
+    if faults := find_faults(dataset):
+        listed = "".join(f"\n  {fault}" for fault in faults)
+        raise LabelmillError(f"{dataset.folder} is damaged. Run its flow again to repair it.{listed}")
+    tars, rejected = len(dataset.index["shardlist"]), dataset.index["rejected"]["nsamples"]
+    return f"{dataset.folder} is whole. Samples: {len(dataset):,}. Tars: {tars:,}. Rejects: {rejected:,}."
+
+
+def find_faults(dataset: Dataset) -> list[str]:
     """Read every byte, and describe each fault."""
     folder, index = dataset.folder, dataset.index
     listed = [*index["shardlist"], *index["annotations"], index["rejected"]]

@@ -1,19 +1,28 @@
 """What a whole-dataset step has fitted stays when images are added, so that the labels of the others stay too."""
 
+from typing import Any
+
 from labelmill.storage import files
 from labelmill.tasks.run import Run
 
 
+def earlier_fit(run: Run, name: str) -> Any:
+    """What the published dataset's lineage says of it, unless that was a trial or the user asks for a new fit."""
+    lineage = run.published.index and run.published.index["lineage"]
+    return lineage and not lineage["trial"] and not run.settings.run.refit and lineage["fitted"].get(name)
+
+
+def note_kept(run: Run, name: str, images: int) -> None:
+    if images != run.plan.count:
+        run.note(f"Kept the {name} that an earlier run fitted on {images:,} images. run.refit=true fits anew.")
+
+
 def kept_from_before(run: Run, name: str, recipe: str) -> str | None:
     """The file that the published dataset was made with, if it still serves. It then enters this run's lineage."""
-    lineage = run.published.index and run.published.index["lineage"]
-    before = lineage and not lineage["trial"] and not run.settings.run.refit and lineage["fitted"].get(name)
+    before = earlier_fit(run, name)
     if not before or before["recipe"] != recipe or not files.describe(url := f"{run.output}/{before['url']}"):
         return None
-    if before["images"] != run.plan.count:
-        run.note(
-            f"Kept the {name} that an earlier run fitted on {before['images']:,} images. run.refit=true fits anew."
-        )
+    note_kept(run, name, before["images"])
     run.fitted[name] = before
     return url
 

@@ -9,7 +9,7 @@ from labelmill.storage import files
 from labelmill.storage.coco import read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.tasks.chaining import Chain
-from labelmill.tasks.evaluation.datasets import evaluate_dataset
+from labelmill.tasks.evaluation.evaluating import evaluate
 from labelmill.tasks.evaluation.labels import shown
 from labelmill.tasks.run import FlowRun
 
@@ -37,7 +37,7 @@ class Gate(Chain):
     def check(self, folder: str) -> dict[str, Any]:
         """Returns the trainer's settings, which name the very version that passed."""
         dataset, gate = Dataset(folder), self.run.settings.gate
-        figures, _ = evaluate_dataset(dataset, gate.truth, None, gate.ignore, gate.aliases)
+        figures, _ = evaluate(folder, gate.truth, None, gate.aliases, gate.ignore)
         needed = {"precision": gate.precision, "recall": gate.recall}
         passed = all((figures[name] or 0) >= least for name, least in needed.items())
         version = dataset.index["version"]

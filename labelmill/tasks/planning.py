@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.index import Published
-from labelmill.storage.output import check_output
-from labelmill.storage.plan import Plan, load_plan, plan_shards, save_plan, shares_samples
+from labelmill.storage.plan import Plan, load_plan, plan_of_flow, plan_shards, save_plan, shares_samples
 from labelmill.storage.samples import UNLABELLED
 from labelmill.storage.sources import list_source
 from labelmill.storage.sources.options import ReadOptions
@@ -24,14 +23,9 @@ class Survey(NamedTuple):
 
 
 def earlier_plan(run: FlowRun) -> Plan | None:
-    """Check that the output is this flow's to write to."""
     if f"{run.source}/".startswith(f"{run.output}/"):
         raise LabelmillError(f"{run.output} holds the source, which is never altered. Choose another output.")
-    check_output(run.output)
-    before = load_plan(run.output)
-    if before and before.flow != run.flow:
-        raise LabelmillError(f"{run.output} holds the output of {before.flow}. Choose another output.")
-    return before
+    return plan_of_flow(run.output, run.flow)
 
 
 def settle_preset(run: FlowRun, before: Plan | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from labelmill.errors import LabelmillError
-from labelmill.settings.base import RunSettings
+from labelmill.settings.base import RunSettings, usual_batch_size
 from labelmill.storage.files import log
 from labelmill.tasks.cluster import Cluster, Layout, lay_out, one_per_cpu
 from labelmill.tasks.stage import Stage
@@ -125,7 +125,7 @@ class Pool:
 
         _, cpus, gpus = self.layout
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=2)(Worker)
-        handle = remote.remote(max(1, int(cpus)), self._settings.batch_size or (32 if gpus else 4))
+        handle = remote.remote(max(1, int(cpus)), self._settings.batch_size or usual_batch_size(gpus > 0))
         self._actors.append(_Actor(handle, handle.load.remote(stage, libraries), spare=stage is None))
 
     def _deal(self, queue: deque[tuple[Job, int]]) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from labelmill.errors import LabelmillError
 from labelmill.storage import files, versions
 from labelmill.storage.index import Index, Published
-from labelmill.storage.samples import REJECT_SCHEMA
+from labelmill.storage.samples import REJECT_SCHEMA, reject_table
 from labelmill.storage.verify import note_checked
 from labelmill.tasks.deciding import Decider
 from labelmill.tasks.planning import check_readable
@@ -39,7 +39,7 @@ def publish(run: Run, decider: Decider) -> Summary:
     with run.timed(WRITING) as timing:
         index = updater.write(parts, before)
         timing.computed = updater.written
-    rejected = pa.concat_tables([*rejects, _reject_table(updater.lost)]).sort_by("id")
+    rejected = pa.concat_tables([*rejects, reject_table(updater.lost)]).sort_by("id")
     rejected_bytes = files.table_bytes(rejected)
     index |= {"rejected": file_entry("rejected.parquet", len(rejected), rejected_bytes), "declined": declined}
     index["lineage"] = run.lineage()
@@ -69,7 +69,7 @@ def _decide_all(
         for shard, (kept, failed, declined) in zip(shards, decided):
             digest = files.fingerprint(json.dumps(kept).encode())
             parts[shard.name] = Part(digest, len(kept), sum(one.sample.size for one in kept))
-            rejects.append(_reject_table(failed + [(one.sample.id, reason) for one, reason in declined]))
+            rejects.append(reject_table(failed + [(one.sample.id, reason) for one, reason in declined]))
             unreadable += (reason for _, reason in failed)
             if declined:
                 entries.append(write_declined(folder, [one for one, _ in declined]))
@@ -82,10 +82,6 @@ def _decide_all(
         why = "; ".join(f"{reason} ({count:,})" for reason, count in reasons)
         raise LabelmillError(f"Every sample of {run.source} was rejected, so nothing was published: {why}.")
     return parts, rejects, entries
-
-
-def _reject_table(rejects: list[tuple[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist([{"id": name, "reason": reason} for name, reason in rejects], REJECT_SCHEMA)
 
 
 def _commit(run: Run, published: Published, index: Index | None, companions: dict[str, bytes]) -> None:

@@ -18,11 +18,14 @@ from torch.nn import functional as F
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.models import pooling
 from labelmill.models.backbone import Backbone
-from labelmill.models.device import Placement
+from labelmill.models.boxes import crop
+from labelmill.models.cpu_shortcuts import Int8Linear, attend
+from labelmill.models.device import Placement, choose_placement
 from labelmill.models.region_scorer import RegionScorer
 from labelmill.models.scorer import Scorer
 from labelmill.models.teacher import DenseClassifier, pool_map, read_relabel_map
 from labelmill.models.weights import fetch_weights
+from labelmill.storage.images import padded_crop
 from tests.helpers import photo
 
 CPU = Placement(torch.device("cpu"), torch.float32)
@@ -165,3 +168,37 @@ for module in pkgutil.walk_packages(labelmill.models.__path__, "labelmill.models
     importlib.import_module(module.name)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_int8_layers_follow_float64_and_no_token_depends_on_another(dtype):
+    torch.manual_seed(0)
+    layer, tokens = torch.nn.Linear(300, 257).requires_grad_(False), torch.randn(2, 9, 300).abs()
+    tokens[0, 0], tokens[0, 1], tokens[1] = 0, -3, tokens[1] * 1000
+    quick, tokens = Int8Linear(layer.weight, layer.bias), tokens.to(dtype)
+    expected = layer.double()(tokens.double())
+    assert ((quick(tokens) - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.015
+    assert torch.equal(quick(tokens)[:1, 2:4], quick(tokens[:1, 2:4]))
+
+
+@pytest.mark.parametrize("sharpness", [0.01, 1, 1000])
+def test_attention_in_bfloat16_follows_float64(sharpness):
+    torch.manual_seed(0)
+    query, key, value = (torch.randint(-3, 4, (2, length, 3, 16)).transpose(1, 2) for length in (5, 37, 37))
+    expected = F.scaled_dot_product_attention(query.double(), key.double(), value.double(), scale=sharpness)
+    found = attend(query.bfloat16(), key.bfloat16(), value.bfloat16(), sharpness)
+    assert (found - expected).norm() / expected.norm() < 0.01
+
+
+def test_the_default_precision_keeps_siglips_view_of_a_photo(siglip):
+    default, pixels = choose_placement("auto"), [halves()[0]]
+    exact, quick = (Scorer(siglip, placement).embed_images(pixels).cpu() for placement in (CPU, default))
+    assert (exact @ quick.T).item() > 0.99
+
+
+@pytest.mark.parametrize("pad", [True, False])
+def test_a_crop_is_pillows(pad):
+    image, box = photo("coffee"), (90, 40, 510, 250)
+    expected = padded_crop(image, box, 64) if pad else image.resize((64, 64), Image.Resampling.BOX, box)
+    (found,) = crop(torch.from_numpy(np.array(image)), torch.tensor([box]) / torch.tensor(image.size * 2), 64, pad)
+    assert (found.float() - torch.from_numpy(np.array(expected))).abs().mean() < 2

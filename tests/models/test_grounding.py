@@ -14,7 +14,7 @@ from labelmill.models.grounding.grounder import Boxes, load_grounder, shortlist
 from labelmill.models.grounding.parser import find_parser
 from labelmill.models.grounding.phrases import PhraseFinder
 from labelmill.models.pooling import box_weights
-from labelmill.models.texts import TextMemo
+from labelmill.models.texts import TextMemo, kept_on_disk
 from tests.helpers import photo
 
 CPU = Placement(torch.device("cpu"), torch.float32)
@@ -149,3 +149,19 @@ def test_each_distinct_text_is_encoded_once():
     memo = TextMemo(lambda texts: asked.extend(texts) or torch.tensor([[len(text)] for text in texts]))
     assert memo(["a", "bb", "a"]).flatten().tolist() == [1, 2, 1] and memo(["ccc", "bb"]).flatten().tolist() == [3, 2]
     assert asked == ["a", "bb", "ccc"]
+
+
+def test_texts_on_disk_are_shared_between_lists_and_a_broken_cache_is_passed_over(tmp_path, monkeypatch):
+    asked = []
+
+    def lengths(texts, encoder="first"):
+        encode = lambda new: asked.extend(new) or torch.tensor([[float(len(text))] for text in new])  # noqa: E731
+        assert kept_on_disk(texts, encode, encoder).flatten().tolist() == list(map(len, texts))
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    lengths(["a" * count for count in range(200)])
+    lengths(["b", "aa", "b"])
+    lengths(["aa"], "second")
+    (tmp_path / "labelmill/texts.db").write_text("damaged" * 100)
+    lengths(["aaa"])
+    assert asked[200:] == ["b", "aa", "aaa"]

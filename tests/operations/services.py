@@ -9,7 +9,8 @@ import threading
 import httpx
 import psutil
 
-from tests.helpers import free_port, program, standalone_environment, wait_for
+from labelmill.settings import FLOWS
+from tests.helpers import ROOT, all_ended, free_port, program, standalone_environment, wait_for
 
 SECRET = "labelmill-test-secret-key"
 
@@ -95,3 +96,56 @@ class RayCluster:
 
     def stop(self):
         kill_tree(self.process)
+
+
+class Patient(httpx.HTTPTransport):
+    """Prefect answers 503 while its database is locked, and its own client then asks again."""
+
+    def handle_request(self, request):
+        def answer():
+            response = httpx.HTTPTransport.handle_request(self, request)
+            return response.close() if response.status_code == 503 else response
+
+        return wait_for(answer)
+
+
+class Served:
+    def __init__(self, folder, **environment):
+        self.folder, port = folder, free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.environment = standalone_environment(PREFECT_HOME=str(folder / "home"), **environment)
+        self.command = [sys.executable, "-m", "labelmill", "serve", "--port", str(port)]
+        self.api = httpx.Client(transport=Patient(), base_url=f"{self.url}/api", timeout=30)
+        self.start()
+
+    def start(self):
+        log = self.folder / "serve.log"
+        with log.open("w") as file:
+            self.process = psutil.Popen(self.command, env=self.environment, stdout=file, stderr=file, cwd=self.folder)
+        wait_for(lambda: f"Serving {[*FLOWS][-1]}/default" in log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, log.read_text()
+
+    def prefect(self, *arguments):
+        environment = self.environment | {"PREFECT_API_URL": f"{self.url}/api"}
+        command = [program("prefect"), "--no-prompt", *map(str, arguments)]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180, cwd=ROOT)
+
+    def deployment(self, name="default", flow="relabel-imagenet"):
+        return self.api.get(f"/deployments/name/{flow}/{name}").json()
+
+    def submit(self, flow="relabel-imagenet", /, **parameters):
+        deployment = self.deployment(flow=flow)["id"]
+        return self.api.post(f"/deployments/{deployment}/create_flow_run", json={"parameters": parameters})
+
+    def wait(self, run_id, state, seconds=180):
+        def reached():
+            run = self.api.get(f"/flow_runs/{run_id}").json()
+            return run if run["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") else None
+
+        run = wait_for(reached, seconds, pause=0.25)
+        assert run["state_type"] == state, run["state"]
+        return run
+
+    def actors(self):
+        family = self.process.children(recursive=True)
+        return [member for member in family if not all_ended([member]) and "ray::Worker" in "".join(member.cmdline())]

@@ -11,7 +11,7 @@ from labelmill.storage import files
 from labelmill.storage.index import Published
 from labelmill.storage.sources import list_source
 from labelmill.storage.sources.options import ReadOptions
-from labelmill.storage.verify import verify
+from labelmill.storage.verify import find_faults
 from tests.helpers import (
     assert_accounts_for,
     batches,
@@ -159,7 +159,7 @@ def test_a_reader_outlives_a_new_version_and_damage_is_repaired(s3, start, undis
     finish(start("s3://data/versions", cache=cache))
     old = labelmill.open_dataset("s3://data/versions")
     files.write(old.tar_url(1), bytes(old.index["shardlist"][1]["filesize"]))
-    assert "is altered" in verify(old)[0]
+    assert "is altered" in find_faults(old)[0]
     assert "Repaired" in finish(start("s3://data/versions", cache=cache))
     finish(start("s3://data/versions", threshold=0.1, cache=cache))
     assert [record for _, record in old] == list(undisturbed["records"].values()) != list(records(old.folder).values())

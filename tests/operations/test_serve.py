@@ -4,85 +4,26 @@ import functools
 import http.server
 import re
 import signal
-import subprocess
-import sys
 import threading
 
-import httpx
 import psutil
 import pytest
 
 from labelmill.flows.demo import lay_out_photographs
-from labelmill.settings import FLOWS
 from labelmill.settings.relabel import RelabelSettings
 from tests.helpers import (
     ROOT,
     all_ended,
     cli,
-    free_port,
     listening_addresses,
     make_source,
-    program,
     records,
-    standalone_environment,
     wait_for,
 )
-from tests.operations.services import kill_tree
+from tests.operations.services import Served, kill_tree
 
 pytestmark = pytest.mark.slow
 QUICK = {"scorer": {"model": None}}
-
-
-class Patient(httpx.HTTPTransport):
-    """Prefect answers 503 while its database is locked, and its own client then asks again."""
-
-    def handle_request(self, request):
-        def answer():
-            response = httpx.HTTPTransport.handle_request(self, request)
-            return response.close() if response.status_code == 503 else response
-
-        return wait_for(answer)
-
-
-class Served:
-    def __init__(self, folder, **environment):
-        self.folder, port = folder, free_port()
-        self.url = f"http://127.0.0.1:{port}"
-        self.environment = standalone_environment(PREFECT_HOME=str(folder / "home"), **environment)
-        self.command = [sys.executable, "-m", "labelmill", "serve", "--port", str(port)]
-        self.api = httpx.Client(transport=Patient(), base_url=f"{self.url}/api", timeout=30)
-        self.start()
-
-    def start(self):
-        log = self.folder / "serve.log"
-        with log.open("w") as file:
-            self.process = psutil.Popen(self.command, env=self.environment, stdout=file, stderr=file, cwd=self.folder)
-        wait_for(lambda: f"Serving {[*FLOWS][-1]}/default" in log.read_text() or self.process.poll() is not None)
-        assert self.process.poll() is None, log.read_text()
-
-    def prefect(self, *arguments):
-        environment = self.environment | {"PREFECT_API_URL": f"{self.url}/api"}
-        command = [program("prefect"), "--no-prompt", *map(str, arguments)]
-        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180, cwd=ROOT)
-
-    def deployment(self, name="default"):
-        return self.api.get(f"/deployments/name/relabel-imagenet/{name}").json()
-
-    def submit(self, **parameters):
-        return self.api.post(f"/deployments/{self.deployment()['id']}/create_flow_run", json={"parameters": parameters})
-
-    def wait(self, run_id, state):
-        def reached():
-            run = self.api.get(f"/flow_runs/{run_id}").json()
-            return run if run["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") else None
-
-        run = wait_for(reached, 180)
-        assert run["state_type"] == state, run["state"]
-        return run
-
-    def actors(self):
-        family = self.process.children(recursive=True)
-        return [member for member in family if not all_ended([member]) and "ray::Worker" in "".join(member.cmdline())]
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +61,16 @@ def test_a_run_from_the_form_shows_its_steps_summary_and_pictures(served, siglip
     page.get_by_text(f"Dataset: {output}").wait_for()
     page.goto(f"{served.url}/artifacts/artifact/{kinds['image']}")
     page.wait_for_function("[...document.images].some(img => img.src.startsWith('data:') && img.naturalWidth > 200)")
+
+
+def test_a_dataset_is_exported_and_verified_by_deployments(served):
+    dataset, table = str(ROOT / "tests/storage/format-1"), served.folder / "labels.csv"
+    exporting = served.submit("export", dataset=dataset, format="csv", output=str(table)).json()
+    verifying = served.submit("verify", dataset=str(served.folder / "photos")).json()
+    served.wait(exporting["id"], "COMPLETED")
+    assert "ant/00000.jpg,ant" in table.read_text()
+    assert "not a labelmill dataset" in served.wait(verifying["id"], "FAILED")["state"]["message"]
+    assert served.submit("evaluate", dataset="s3://key:hunter2@bucket/a", truth="b").is_client_error
 
 
 def test_a_failure_says_its_cause(served, page):

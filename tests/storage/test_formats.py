@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 import labelmill
 from labelmill.errors import LabelmillError
 from labelmill.models.labeler import Labeler
-from labelmill.storage.verify import verify
+from labelmill.storage.verify import find_faults
 from labelmill.tasks.relabel.labeler_file import read_labeler
 
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -20,7 +20,7 @@ FORMAT_1 = Path(__file__).parent / "format-1"
 
 def test_a_dataset_of_format_1_opens_whole():
     dataset = labelmill.open_dataset(FORMAT_1)
-    assert verify(dataset) == [] and dataset.classes == ["ant", "bee"]
+    assert find_faults(dataset) == [] and dataset.classes == ["ant", "bee"]
     assert sorted((record["id"], image.size, record["labels"][0]["name"]) for image, record in dataset) == [
         ("ant/00000.jpg", (32, 24), "ant"),
         ("bee/00001.jpg", (32, 24), "bee"),

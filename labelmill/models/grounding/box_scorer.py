@@ -1,7 +1,6 @@
 """How well an image matches its caption, and each box its phrase, on a scale that suits any image-text model."""
 
 from collections.abc import Callable, Sequence
-from importlib.resources import files
 from typing import NamedTuple
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from labelmill.models.device import padded
 from labelmill.models.scorer import Scorer
 from labelmill.models.texts import TextMemo
+from labelmill.models.word_lists import phrase_bank
 
 _PROMPT = "a photo of a {}."
 _WORDS_PER_PIECE, _PIECES = 40, 8  # a text tower reads about 60 tokens
@@ -20,10 +20,6 @@ class Match(NamedTuple):
 
     similarity: Tensor  # the cosine
     rank: Tensor  # the share of a fixed bank of unrelated phrases that it beats on the same picture
-
-
-def phrase_bank() -> list[str]:
-    return files(__package__).joinpath("phrase_bank.txt").read_text().splitlines()
 
 
 class BoxScorer:

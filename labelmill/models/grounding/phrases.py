@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from importlib.resources import files
 from typing import TYPE_CHECKING, NamedTuple
+
+from labelmill.models.word_lists import boxless_words
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc, Token
@@ -42,8 +43,7 @@ class PhraseFinder:
         import spacy
 
         self._parser = spacy.load(model_folder)
-        lines = files(__package__).joinpath("boxless.txt").read_text().splitlines()
-        self.boxless = {word for line in lines if not line.startswith("#") for word in line.split()}
+        self.boxless = boxless_words()
 
     def parse(self, captions: list[str]) -> "Iterator[Doc]":
         return iter(self._parser.pipe(map(_parseable, captions)))

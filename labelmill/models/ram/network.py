@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from labelmill.models.pretrained import build_timm
+from labelmill.models.pretrained import Normalise, build_timm
 from labelmill.models.ram.captioner import Captioner
 from labelmill.models.ram.layers import CrossLayer, initialise
 
@@ -25,9 +25,6 @@ class Architecture:
 
 
 class ImageEncoder(nn.Module):
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, architecture: Architecture, folder: str | None) -> None:
         super().__init__()
         described, side = architecture.encoder or {}, architecture.side
@@ -36,12 +33,11 @@ class ImageEncoder(nn.Module):
             described, folder, num_classes=0, **(swin if "swin_" in described["architecture"] else {})
         )
         self.project = nn.Linear(self.body.num_features, architecture.text_width)
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(described[name]), persistent=False)
+        self.normalise = Normalise(described)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """uint8 [B, H, W, 3] to [B, 1 + N, D]: the mean of the tokens, and then each."""
-        maps = self.body.forward_features(((pixels - self.mean) / self.std).permute(0, 3, 1, 2))
+        maps = self.body.forward_features(self.normalise(pixels.permute(0, 3, 1, 2)))
         channels_first = maps.ndim == 4 and getattr(self.body, "output_fmt", "NCHW") == "NCHW"
         tokens = maps.flatten(2).transpose(1, 2) if channels_first else maps.flatten(1, -2)
         return self.project(torch.cat([tokens.mean(1, keepdim=True), tokens], 1))

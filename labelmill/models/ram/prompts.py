@@ -32,5 +32,4 @@ def label_queries(scorer: Scorer, names: Sequence[str], templates: int) -> Tenso
         [template.format(word, a="an" if word[:1] in "aeiou" else "a") for word in words]
         for template in TEMPLATES[:templates]
     )
-    embed = scorer.embed_vocabulary if len(names) > 16 else scorer.embed_texts
-    return F.normalize(torch.stack(list(map(embed, sentences))).sum(0))
+    return F.normalize(torch.stack(list(map(scorer.embed_vocabulary, sentences))).sum(0))

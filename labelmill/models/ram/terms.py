@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from labelmill.models.grounding.phrases import UNSEEN_QUALITIES, PhraseFinder, first_word, singular
-from labelmill.models.ram.words import scene_words
+from labelmill.models.word_lists import scene_words
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc, Token

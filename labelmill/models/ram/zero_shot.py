@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from labelmill.models.grounding.box_scorer import phrase_bank
 from labelmill.models.ram.prompts import label_queries
-from labelmill.models.ram.words import everyday_objects
 from labelmill.models.region_scorer import SAME_MEANING
 from labelmill.models.scorer import Scorer
+from labelmill.models.word_lists import everyday_objects, phrase_bank
 
 # A logistic model of "the tag is in the image". docs/tags.md says how it was fitted.
 _SLOPE, _LEAD, _BIAS = 0.6, 0.5, -6.4

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
 from labelmill.models.device import choose_placement
-from labelmill.models.training.group import mean_over_workers, rank_and_count
+from labelmill.models.training.group import mean_over_workers
 
 
 class Objective(nn.Module):
@@ -55,7 +55,7 @@ class Learner:
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._placement.dtype == torch.float16)
         self._learning = {name: one for name, one in objective.named_parameters() if one.requires_grad}
         self._optimiser = self._make_optimiser()
-        self._forward = DistributedDataParallel(objective) if rank_and_count()[1] > 1 else objective
+        self._forward = DistributedDataParallel(objective) if torch.distributed.is_initialized() else objective
         self.steps_done = 0
         # A norm that does not learn keeps its statistics too.
         for module in objective.train().modules():

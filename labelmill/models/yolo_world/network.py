@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from labelmill.models.pretrained import build_timm
+from labelmill.models.pretrained import Normalise, build_timm
 from labelmill.models.yolo_world.blocks import Conv, CspLayer, Gate, ImagePooling, PyramidPooling, batch_norm, cells
 
 STRIDES = (8, 16, 32)
@@ -61,16 +61,12 @@ class Darknet(nn.Module):
 
 
 class TimmBackbone(nn.Module):
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, described: dict[str, Any], folder: str | None) -> None:
         super().__init__()
         self.body = build_timm(described, folder, features_only=True, out_indices=(-3, -2, -1))
         self.channels: list[int] = self.body.feature_info.channels()
         self.strides = tuple(self.body.feature_info.reduction())
-        for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(described[name]).view(3, 1, 1), persistent=False)
+        self.normalise = Normalise(described, white=1)
 
     def freeze_early_layers(self) -> None:
         """Up to the first map that the neck takes. They know edges already, and are the dearest to train."""
@@ -81,7 +77,7 @@ class TimmBackbone(nn.Module):
                 break
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.body((images - self.mean) / self.std)
+        return self.body(self.normalise(images))
 
 
 class Neck(nn.Module):

@@ -24,8 +24,8 @@ class TextEncoder:
         self.scorer.tokenize([])  # loads it
         return self.scorer.model
 
-    def __call__(self, texts: Sequence[str], remember: bool = False) -> Tensor:
-        return self.scorer.embed_vocabulary(texts) if remember and not self._tuned else self.scorer.embed_texts(texts)
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        return self.scorer.embed_texts(texts) if self._tuned else self.scorer.embed_vocabulary(texts)
 
 
 def centred(vectors: Tensor, centre: Tensor) -> Tensor:

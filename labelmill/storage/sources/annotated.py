@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from labelmill.storage import files
-from labelmill.storage.coco import parse_coco, read_json
+from labelmill.storage.coco import images_folder, parse_coco, read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.samples import Sample
 from labelmill.storage.sources.options import ReadOptions
@@ -16,7 +16,7 @@ def read_coco(url: str, options: ReadOptions) -> Iterator[Sample]:
     coco = parse_coco(url, read_json(url))
     if coco.orphans:
         files.log.warning("%s: skipped %s annotations of images that it does not list.", url, coco.orphans)
-    locate = file_locator(files.absolute(options.images) if options.images else f"{files.parent(url)}/images")
+    locate = file_locator(images_folder(url, options.images))
     for image in coco.images:
         captions = as_captions([image.fields.get("caption"), *(one.get("caption") for one in image.annotations)])
         largest_first = sorted(image.annotations, key=lambda one: -_area(one))

@@ -20,19 +20,24 @@ from labelmill.tasks.stage import square
 
 
 class LabelPredictor(Predictor):
-    features: list[Tensor] | None = None  # if it is a list, it collects the penultimate ones
+    _features: list[Tensor] | None = None
 
     def __init__(
         self, network: Classifier, classes: list[str], names: list[str], side: int, settings: PredictSettings
     ) -> None:
         """`names` are those of the network's `classes` that are wanted."""
-        self._network, self._side, self._device = network, side, network.mean.device
+        self._network, self._side, self._device = network, side, network.normalise.mean.device
         super().__init__(names, settings, self._device.type == "cuda")
         columns = {name: column for column, name in enumerate(classes)}
         self._columns, self._placement = (
             [columns[name] for name in names],
             choose_placement(settings.run.precision, self._device),
         )
+
+    def collect_features(self) -> list[Tensor]:
+        """The list that each batch's penultimate features go to from now on."""
+        self._features = []
+        return self._features
 
     def prepare(self, image: Image.Image) -> np.ndarray:
         """The whole image, because a centre crop would cut off what the added labels are about."""
@@ -43,8 +48,10 @@ class LabelPredictor(Predictor):
         with self._placement.autocast():
             maps = self._network.maps(stacked(prepared, self._device))
         scores = self._network.body.forward_head(maps.float())[:, self._columns].sigmoid().cpu()
-        if self.features is not None:
-            self.features.append(self._network.body.forward_head(maps.float(), pre_logits=True).flatten(1).half().cpu())
+        if self._features is not None:
+            self._features.append(
+                self._network.body.forward_head(maps.float(), pre_logits=True).flatten(1).half().cpu()
+            )
         threshold = self.settings.decide.threshold
         # Unless the user sets a threshold, the best guess is given however weak it is.
         return [

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from labelmill.storage import masks
-from labelmill.storage.examples import Example, Part, region_mask
+from labelmill.storage.examples import Example, Part, frame_of, region_mask
 from labelmill.storage.samples import Record
 
 _PER_CLASS = 10_000  # Fixed AP (Dave et al., 2021) caps each class over the dataset, and not each image
@@ -54,7 +54,7 @@ def _precision(part: Part, names: list[str], examples: list[Example], records: l
     images, truths, found = [], [], defaultdict(list)
     for image, (example, record) in enumerate(zip(examples, records), 1):
         size = (record["width"], record["height"])
-        frame = (example["width"] or size[0], example["height"] or size[1])
+        frame = frame_of(example, size)
         absent, partial = ([ids[name] for name in example[key] or () if name in ids] for key in ("absent", "partial"))
         lvis = {"neg_category_ids": absent, "not_exhaustive_category_ids": partial}
         images.append({"id": image, "width": frame[0], "height": frame[1], **lvis})

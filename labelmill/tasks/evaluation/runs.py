@@ -52,8 +52,7 @@ def _tags(model: SavedModel, listed: Listed, ignore: Sequence[str], sections: di
     """The truth's classes are the prompts."""
     names = [name for name in listed.part.classes if name not in ignore]
     predictor: Any = load_predictor(model.url, names, **sections)
-    thresholds = predictor.thresholds.numpy().copy()
-    predictor.thresholds.zero_()
+    thresholds = predictor.lift_thresholds()
     examples, records = _predict(predictor, listed)
     return {
         "images": len(examples),
@@ -70,9 +69,9 @@ def _labels(model: SavedModel, listed: Listed, ignore: Sequence[str], sections: 
     if set(names).isdisjoint(listed.part.classes):
         raise LabelmillError(f"{listed.part.source} has none of the model's classes, such as {names[0]!r}.")
     predictor: Any = load_predictor(model.url, names, **sections | {"decide": {"threshold": SCORED_FROM}})
-    predictor.features = []
+    features = predictor.collect_features()
     examples, records = _predict(predictor, listed)
-    entropy = {"k-NN entropy": neighbour_entropy(torch.cat(predictor.features))} if len(examples) > 3 else {}
+    entropy = {"k-NN entropy": neighbour_entropy(torch.cat(features))} if len(examples) > 3 else {}
     return {"images": len(examples), **score_classes(names, examples, records, listed.part.likely), **entropy}
 
 

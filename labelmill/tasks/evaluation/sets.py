@@ -10,26 +10,20 @@ from labelmill.storage import files
 from labelmill.storage.coco import read_json
 from labelmill.storage.examples import EXAMPLE_SCHEMA, Part
 from labelmill.storage.sources.options import ReadOptions
-from labelmill.tasks.evaluation.truth import validation_number
+from labelmill.tasks.evaluation.truth import check_index_lists, validation_number
 from labelmill.tasks.training.sources import Listed, list_examples
 
 
 def truth_examples(url: str, classes: list[str], options: ReadOptions) -> Listed:
     """`classes` are the model's. They name whatever the truth gives as numbers, as ImageNet-V2's folders do."""
-    start = (
-        files.read(url, 0, 64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
-        if url.lower().endswith(".json") and files.describe(url)
-        else b""
-    )
-    if not start.startswith(b"["):
+    lists = read_json(url) if url.lower().endswith(".json") else None
+    if not isinstance(lists, list):
         return _by_name(list_examples(url, options), classes)
     if options.images is None:
         raise LabelmillError(
             f"{url} has labels but names no images. Say where those are with --set read.images=FOLDER."
         )
-    lists, valid = read_json(url), range(len(classes))
-    if not all(isinstance(entry, list) and all(type(i) is int and i in valid for i in entry) for entry in lists):
-        raise LabelmillError(f"{url} must hold one list of class indices per image, from 0 to {len(classes) - 1}.")
+    check_index_lists(url, lists, len(classes))
     listed = _by_name(
         list_examples(files.absolute(options.images), replace(options, images=None, needs="image")), classes
     )

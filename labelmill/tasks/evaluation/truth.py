@@ -37,10 +37,15 @@ def validation_number(sample_id: str) -> int:
     return int(number.group(1)) if number else 0
 
 
+def check_index_lists(url: str, lists: list[Any], classes: int) -> None:
+    if not all(isinstance(entry, list) and all(type(i) is int and 0 <= i < classes for i in entry) for entry in lists):
+        raise LabelmillError(
+            f"{url} is neither COCO instances nor ReaL's lists of class indices from 0 to {classes - 1}."
+        )
+
+
 def _real(url: str, lists: list[Any], classes: list[str]) -> Truth:
-    valid = range(_IMAGENET_CLASSES)
-    if not all(isinstance(entry, list) and all(type(i) is int and i in valid for i in entry) for entry in lists):
-        raise LabelmillError(f"{url} is neither COCO instances nor ReaL's lists of class indices from 0 to 999.")
+    check_index_lists(url, lists, _IMAGENET_CLASSES)
     if len(classes) != _IMAGENET_CLASSES:
         raise LabelmillError(f"{url} holds ImageNet's class indices, but the dataset has {len(classes)} other classes.")
 

@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.storage import files, masks
-from labelmill.storage.coco import CocoImage, parse_coco, read_json
+from labelmill.storage.coco import CocoImage, images_folder, parse_coco, read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.examples import load_image, place_of, region_mask
 from labelmill.storage.exports import MARK, check_ours
@@ -23,14 +23,13 @@ def filter_masks(dataset: Dataset, path: str, root: str | None, output: str, thr
         raise LabelmillError(f"{output} is the input too. Choose another output.")
     content = read_json(url)
     coco, classifier = parse_coco(url, content), RegionClassifier(dataset)
-    locate = file_locator(files.absolute(root) if root else f"{files.parent(url)}/images")
+    locate = file_locator(images_folder(url, root))
 
     def read(image: CocoImage) -> tuple[Any, list[Any]]:
         try:
-            place = place_of(locate(image.file_name))
-            if place["problem"] or not all(one.get("segmentation") for one in image.annotations):
-                raise BadSample(place["problem"] or "an object has no segmentation")
-            picture = load_image(place | {"width": None, "height": None, "regions": []})
+            picture = load_image(place_of(locate(image.file_name)))
+            if not all(one.get("segmentation") for one in image.annotations):
+                raise BadSample("an object has no segmentation")
             frame = (int(image.fields.get("width") or picture.width), int(image.fields.get("height") or picture.height))
             encoded = (region_mask({"mask": json.dumps(one["segmentation"])}, frame) for one in image.annotations)
             return classifier.prepare(picture), [masks.decode(rle, frame) for rle in encoded if rle]

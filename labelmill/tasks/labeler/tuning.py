@@ -15,8 +15,7 @@ from labelmill.models.weights import fetch_weights
 from labelmill.settings.tools import TuneSettings
 from labelmill.storage import files, masks
 from labelmill.storage.boxes import iou
-from labelmill.storage.coco import read_json
-from labelmill.storage.examples import Example, from_coco, load_image, region_mask
+from labelmill.storage.examples import Example, frame_of, from_coco, load_image, region_mask
 from labelmill.tasks.prediction.predicting import named_images
 from labelmill.tasks.stage import placement, square
 
@@ -67,17 +66,15 @@ def _overlap(cut: masks.Rle, known: Known) -> float:
 def _readable(examples: Iterator[Example]) -> Iterator[tuple[Example, Image.Image]]:
     for example in examples:
         try:
-            if example["problem"]:
-                raise BadSample(example["problem"])
             yield example, load_image(example)
         except BadSample as failure:
             files.log.warning("Skipped %s: %s.", example["id"], failure)
 
 
 def _instances(url: str, root: str | None) -> Iterator[Scene]:
-    examples = from_coco(url, read_json(url), files.absolute(root) if root else f"{files.parent(url)}/images").examples
+    examples = from_coco(url, root).examples
     for example, image in _readable(one for one in examples if one["regions"]):
-        frame = (example["width"] or image.width, example["height"] or image.height)
+        frame = frame_of(example, image.size)
         yield image, frame, [region_mask(one, frame) or one["box"] for one in example["regions"] if not one["crowd"]]
 
 

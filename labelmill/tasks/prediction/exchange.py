@@ -1,12 +1,14 @@
 """`labelmill import`, and `labelmill export` of a model."""
 
+from collections.abc import Sequence
+
 from labelmill.errors import LabelmillError
 from labelmill.models.ram.importing import is_ram
 from labelmill.models.saving import read_foreign, to_bytes
 from labelmill.models.yolo_world.importing import is_yolo_world
 from labelmill.storage import files
-from labelmill.storage.output import check_output, claim
-from labelmill.storage.plan import Plan, load_plan, save_plan
+from labelmill.storage.output import claim
+from labelmill.storage.plan import Plan, plan_of_flow, save_plan
 from labelmill.storage.saved import FORMAT, open_model, replace_model
 from labelmill.tasks.ram import exchange as taggers
 from labelmill.tasks.yolo_world import exchange as detectors
@@ -17,9 +19,7 @@ _MARK = b"\n\x0bexported_by\x12\tlabelmill"  # as ONNX encodes that entry of the
 def import_weights(path: str, output: str, tags: str | None = None, thresholds: str | None = None) -> str:
     """Make a run's folder of published weights. Returns the kind of model."""
     url, output = files.absolute(path), files.absolute(output)
-    check_output(output)
-    if (before := load_plan(output)) and before.flow != "import":
-        raise LabelmillError(f"{output} holds the output of {before.flow}. Choose another output.")
+    plan_of_flow(output, "import")
     entry = files.describe(url, patience=0)
     if entry is None or entry.is_folder:
         raise LabelmillError(f"There is no file {url}.")
@@ -41,11 +41,11 @@ def import_weights(path: str, output: str, tags: str | None = None, thresholds: 
     return about["kind"]
 
 
-def export_onnx(run: str, output: str, prompts: list[str], side: int | None) -> str:
+def export_onnx(run: str, output: str, prompts: Sequence[str], side: int | None) -> str:
     """`output` is a `.onnx` file, or a folder for `model.onnx`. Returns the file."""
     url = files.absolute(output if output.endswith(".onnx") else f"{output}/model.onnx")
     model = open_model(run, detectors.KIND)
     if (entry := files.describe(url, patience=0)) and entry.size and (entry.is_folder or _MARK not in files.read(url)):
         raise LabelmillError(f"{url} exists and is not a labelmill export. Choose another output.")
-    files.write(url, detectors.checked_onnx(model, prompts, side))
+    files.write(url, detectors.checked_onnx(model, list(prompts), side))
     return url

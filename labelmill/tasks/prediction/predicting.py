@@ -31,6 +31,14 @@ def load_predictor(path: str | os.PathLike[str], prompts: Sequence[str] = (), **
         return kind.load(model, prompts, parsed)
 
 
+def predict(
+    run: str | os.PathLike[str], images: Iterable[str | os.PathLike[str]], prompts: Sequence[str] = (), **settings: Any
+) -> Iterator[Record]:
+    """The records of files and folders, in order. The images are read ahead, and go in batches."""
+    examples = list(named_images(map(os.fspath, [images] if isinstance(images, str | os.PathLike) else images)))
+    return (record for _, record in predict_each(load_predictor(run, prompts, **settings), examples))
+
+
 def named_images(locations: Iterable[str]) -> Iterator[Example]:
     """Files as they are named, and the images under folders."""
     for location in locations:
@@ -43,7 +51,7 @@ def named_images(locations: Iterable[str]) -> Iterator[Example]:
                 raise LabelmillError(f"{location} holds no images.")
         for one in found:
             name = location.rstrip("/") + one.url.removeprefix(url)
-            yield place_of(Sample(name, one.url, one.size)) | {"width": None, "height": None, "regions": []}
+            yield place_of(Sample(name, one.url, one.size))
 
 
 def predict_each(predictor: Predictor, examples: Iterable[Example]) -> Iterator[tuple[Example, Record]]:
@@ -51,8 +59,6 @@ def predict_each(predictor: Predictor, examples: Iterable[Example]) -> Iterator[
 
     def prepare(example: Example) -> tuple[Example, Any, Any]:
         try:
-            if example.get("problem"):
-                raise BadSample(example["problem"])
             image = load_image(example)
             return example, predictor.prepare(image), image.size
         except BadSample as failure:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from labelmill.errors import LabelmillError
+from labelmill.settings.base import usual_batch_size
 from labelmill.settings.predict import PredictSettings
 from labelmill.storage import files
 from labelmill.storage.samples import Record
@@ -22,7 +23,7 @@ Size = tuple[int, int]
 class Predictor(ABC):
     def __init__(self, names: list[str], settings: PredictSettings, on_gpu: bool) -> None:
         self.names, self.settings = names, settings
-        self.batch_size = settings.run.batch_size or (32 if on_gpu else 4)
+        self.batch_size = settings.run.batch_size or usual_batch_size(on_gpu)
 
     @abstractmethod
     def prepare(self, image: Image.Image) -> Any:

@@ -48,7 +48,7 @@ class TagPredictor(Predictor):
         device, precision = tags.queries.device, settings.run.precision
         super().__init__(tags.names, settings, device.type == "cuda")
         self._network, self._queries, self._about, self._scorer = network, tags.queries, about, scorer
-        self.thresholds = tags.thresholds.cpu().clone()
+        self.thresholds = tags.thresholds.cpu()
         if settings.decide.threshold is not None:
             self.thresholds = torch.full_like(self.thresholds, settings.decide.threshold)
         self._placement, self.side = (
@@ -61,6 +61,11 @@ class TagPredictor(Predictor):
         self._decoder = QuickDecoder(network.decoder, tags.queries, rough)
         if settings.decide.caption and network.captioner is None:
             raise LabelmillError("decide.caption: this tagger has no caption branch.")
+
+    def lift_thresholds(self) -> np.ndarray:
+        """From now on, every tag is given with its score. Returns the thresholds that there were."""
+        lifted, self.thresholds = self.thresholds, torch.zeros_like(self.thresholds)
+        return lifted.numpy()
 
     def prepare(self, image: Image.Image) -> np.ndarray:
         return square(image, self.side, Image.Resampling.BICUBIC if self._scorer else Image.Resampling.BILINEAR)

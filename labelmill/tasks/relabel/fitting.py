@@ -6,6 +6,7 @@ from functools import partial
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.storage import files
 from labelmill.storage.cache import result_digest
+from labelmill.tasks.fitted import earlier_fit, note_kept
 from labelmill.tasks.relabel.labeler_file import FORMAT, SavedLabeler, describe_features, read_labeler
 from labelmill.tasks.relabel.method import Method
 from labelmill.tasks.relabel.witnesses import ReadMaps
@@ -43,16 +44,10 @@ def _own(run: Run[RelabelSettings], method: Method, stages: tuple[Results | None
     witnesses = [stage and stage.identity() for stage in (method.regions, teacher, method.scorer)]
     training = [settings.labeler.model_dump(), settings.train.epochs, settings.teacher.keep]
     recipe = files.fingerprint([_VERSION, witnesses, training, asdict(method.classes)])
-    before = run.published.index and run.published.index["lineage"]
-    if before and not before["trial"] and not settings.run.refit:
-        kept = read_labeler(f"{run.output}/{before['fitted']['labeler']}")
-        if kept and kept.about.get("recipe") == recipe:
-            if kept.about["planned"] != plan.count:
-                run.note(
-                    f"The labeler was kept from an earlier run, which fitted it on {kept.about['images']:,} images. "
-                    "Set run.refit=true to fit it on the source as it is now."
-                )
-            return kept
+    kept = (before := earlier_fit(run, "labeler")) and read_labeler(f"{run.output}/{before}")
+    if kept and kept.about.get("recipe") == recipe:
+        note_kept(run, "labeler", kept.about["planned"])
+        return kept
 
     shards = [(plan.url(shard), result_urls(shard, *stages)) for shard in plan.shards]
     data = [(shard.name, [result_digest(url) for url in urls]) for shard, (_, urls) in zip(plan.shards, shards)]

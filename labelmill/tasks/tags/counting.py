@@ -8,7 +8,7 @@ from typing import Any
 
 from labelmill.errors import LabelmillError
 from labelmill.models.grounding.parser import Parser, find_parser
-from labelmill.models.ram.words import everyday_objects, scene_words
+from labelmill.models.word_lists import everyday_objects, scene_words
 from labelmill.settings.tags import TagSettings, VocabularySettings
 from labelmill.storage import files
 from labelmill.storage.cache import Row, read_rows

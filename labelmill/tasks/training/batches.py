@@ -45,7 +45,8 @@ class Batches(Dataset):
             )
         except LabelmillError as error:
             return error  # a reader process would bury its message in a traceback
-        return self._course.collate(samples), dict(self._course.examples.failures)
+        failures = self._course.examples.failures
+        return self._course.collate(samples), {name: failures.pop(name) for name in list(failures)}
 
     def starting_at(self, step: int, readers: int) -> Iterator[tuple[Any, dict[str, str]]]:
         """`readers` processes work ahead of a GPU. A CPU has no idle core to give them, and one thread is enough."""

@@ -58,7 +58,7 @@ def train(job: Job, device: torch.device, readers: int = 0) -> None:
         if learner.steps_done % interval == 0 or learner.steps_done == job.steps:
             journal.add("training", _means(losses, learner.steps_done))
             journal.kept["failures"] |= dict(gathered(list(failures.items())))
-            losses = []
+            losses, failures = [], {}
             journal.save_if_due()
     shown = validate()
     journal.close()

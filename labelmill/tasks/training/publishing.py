@@ -5,11 +5,9 @@ import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from labelmill.storage import files
 from labelmill.storage.examples import sample_of
-from labelmill.storage.samples import REJECT_SCHEMA
+from labelmill.storage.samples import reject_table
 from labelmill.storage.saved import MODEL_FILE, replace_model
 from labelmill.tasks.deciding import Labelled
 from labelmill.tasks.planning import check_readable
@@ -85,10 +83,9 @@ def publish_model(run: FlowRun, job: Job, data: Data) -> TrainingSummary:
     lineage = job.about["lineage"]
     page = render("training.html", lineage, summary=summary, job=job, before=before, charts=charts, cards=cards)
     written = {"metrics": metrics, "before": before, **curves, "lineage": lineage}
-    table = pa.Table.from_pylist([{"id": name, "reason": reason} for name, reason in rejects], REJECT_SCHEMA)
     replace_model(run.output, files.read(f"{job.folder}/{MODEL_FILE}"), job.about["id"])
     files.write(f"{run.output}/metrics.json", json.dumps(written, indent=1).encode())
-    files.write(f"{run.output}/rejected.parquet", files.table_bytes(table))
+    files.write(f"{run.output}/rejected.parquet", files.table_bytes(reject_table(rejects)))
     files.write(summary.report, page.encode())
     files.remove(f"{job.folder}/checkpoint.safetensors")
     return summary

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from labelmill.storage import files
-from labelmill.storage.coco import read_json
 from labelmill.storage.examples import EXAMPLE_SCHEMA, Example, Labelled, Part, from_coco, from_dataset, place_of
 from labelmill.storage.index import is_dataset
 from labelmill.storage.label_lists import from_paper_tsv, from_voc, is_paper_tsv, is_voc_list
@@ -45,8 +44,7 @@ def _open(source: str, options: ReadOptions) -> Labelled:
     if is_dataset(source):
         return from_dataset(source)
     if source.lower().endswith(".json"):
-        root = files.absolute(options.images) if options.images else f"{files.parent(source)}/images"
-        return from_coco(source, read_json(source), root)
+        return from_coco(source, options.images)
     if is_voc_list(source):
         return from_voc(source, options)
     if is_paper_tsv(source, options.encoding):

@@ -24,7 +24,7 @@ from labelmill.models.yolo_world.texts import BLANK, LearningTexts, TextEncoder,
 from labelmill.settings.predict import PredictSettings
 from labelmill.settings.yolo_world import YoloWorldSettings
 from labelmill.storage import masks
-from labelmill.storage.examples import Example, region_mask
+from labelmill.storage.examples import Example, frame_of, region_mask
 from labelmill.storage.samples import Record
 from labelmill.tasks.evaluation.detections import detection_settings, score_detections
 from labelmill.tasks.prediction.predictor import load_tensors
@@ -95,7 +95,7 @@ class DetectorCourse(Course[YoloWorldSettings]):
         learns, texts = self.settings.text.rate > 0, list(self._all_texts)
         placement = choose_placement("float32" if learns else self.settings.run.precision, self.device)
         encoder = TextEncoder(Weights(**self.job.about["text_encoder"]), under("tower", self._start), placement)
-        vectors = encoder(texts, remember=True)
+        vectors = encoder(texts)
         trained = vectors[sorted({text for some in self._choices for text in some})]
         self._centre = self._start.get("centre", trained.mean(0) * self.settings.text.centre)
         if learns:
@@ -106,7 +106,7 @@ class DetectorCourse(Course[YoloWorldSettings]):
         example = self.examples[number]
         image = self.examples.image(example)
         pixels = fit_within(np.asarray(image), self._side)
-        size, frame = pixels.shape[1::-1], (example["width"] or image.width, example["height"] or image.height)
+        size, frame = pixels.shape[1::-1], frame_of(example, image.size)
         regions = [one for one in example["regions"] if not one["crowd"] and one["name"] in self._names]
         boxes = np.array([one["box"] for one in regions]).reshape(-1, 4) * np.tile(np.divide(size, frame), 2)
         scene = Scene(pixels, boxes, np.array([self._names[one["name"]] for one in regions], int))

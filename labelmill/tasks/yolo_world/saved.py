@@ -22,7 +22,7 @@ class SavedDetector:
     def __init__(self, saved: SavedModel, device: torch.device) -> None:
         self.about, self.tensors, self._device = saved.about, load_tensors(saved), device
         self._stored = dict(zip([*self.about["prompts"], BLANK], self.tensors.get("texts", ())))
-        self._encoded = TextMemo(lambda texts: centred(self._encoder(texts, len(texts) > 16), self.tensors["centre"]))
+        self._encoded = TextMemo(lambda texts: centred(self._encoder(texts), self.tensors["centre"]))
 
     def network(self) -> YoloWorld:
         network = YoloWorld(Architecture(**self.about["architecture"]))
