@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# macOS's own python3 is too old, so a newer one is looked for under its usual names.
+NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do $$name $(NEW_ENOUGH) && echo $$name && break; done)
 BIN := .venv/bin
 
 # spaCy's English model is not on PyPI. It comes from conda-forge if micromamba is here, or else from spaCy's releases.
@@ -8,6 +10,10 @@ SPACY_MODEL = $(BIN)/python -c "import importlib.util as u, sys; sys.exit(not u.
 		&& cp -R "$$(dirname "$$(find .venv/spacy -type d -name en_core_web_sm | head -1)")"/en_core_web_sm* \
 			.venv/lib/python3*/site-packages/; } \
 	|| $(BIN)/python -m spacy download en_core_web_sm
+
+# pip compiles on one core, and compileall on all. Some packages ship files that are not meant to compile.
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile --editable $(1) \
+	&& { $(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true; }
 
 .PHONY: demo test test-slow gpu lint docs
 
@@ -37,14 +43,14 @@ docs: .venv/installed
 	$(BIN)/python -m labelmill.settings.manual > docs/settings.md
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(or $(PYTHON),$(error labelmill needs Python 3.11 or later: install it, or name it with PYTHON=)) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(call INSTALL,.)
 	$(SPACY_MODEL)
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(call INSTALL,".[dev]")
 	$(SPACY_MODEL)
 	touch $@ .venv/installed

@@ -250,3 +250,14 @@ def test_the_papers_whole_loop_runs_and_resumes(engine, tiny_swin, tiny_clip, ti
         for part in again.parts.values()
         for title in ("Train", "Find tags", "Find boxes")
     )
+
+
+def test_a_named_person_needs_a_box_but_not_the_scorers_vote():
+    vocabulary = Vocabulary([Tag("man", "object"), Tag("kite", "object")])
+    row = {"caption_tags": [[0, 1]], "new_caption": None, "candidates": [0, 1], "odds": [-5.0, -5.0]}
+    boxes = {"region_tags": [0, 1], "confidences": [0.1, 0.1], "region_odds": [-5.0, -5.0], "strangeness": [0, 0]}
+    boxed, bare = (
+        decide(Rules(0.7, False, 0.1), vocabulary, Sample("a", captions=["a man with a kite"]), row | regions).labels
+        for regions in (boxes | {"corners": [[0, 0, 9, 9]] * 2}, {})
+    )
+    assert [label["name"] for label in boxed] == ["man"] and bare == []

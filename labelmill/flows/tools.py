@@ -44,4 +44,4 @@ def verify(dataset: Location) -> None:
     _reported(lambda: [labelmill.verify(dataset)])
 
 
-TOOLS = (evaluate, export, verify)
+TOOLS: list[prefect.Flow] = [evaluate, export, verify]

@@ -1,6 +1,5 @@
 """A frozen transformer on a CPU with AVX-512: its linear layers in int8, and its attention in bfloat16 products."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ class CpuShortcuts(TorchFunctionMode):
     def __init__(self, int8: bool) -> None:
         super().__init__()
         self._layers: dict[Tensor, Int8Linear] = {}
-        self._shortcuts: dict[Any, Callable[..., Tensor | None]] = {F.scaled_dot_product_attention: self._attention}
+        self._shortcuts: dict[Any, Any] = {F.scaled_dot_product_attention: self._attention}
         if int8:
             self._shortcuts[F.linear] = self._linear
 

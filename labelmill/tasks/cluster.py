@@ -27,7 +27,7 @@ class Cluster:
 
     def __init__(self, address: str | None, cleanup: ExitStack) -> None:
         self._address = address or os.environ.get("RAY_ADDRESS")
-        self._cleanup = cleanup
+        self._cleanup, self.embedded = cleanup, not self._address
         self._connected = False
 
     def connect(self) -> None:

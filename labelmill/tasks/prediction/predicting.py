@@ -35,7 +35,7 @@ def predict(
     run: str | os.PathLike[str], images: Iterable[str | os.PathLike[str]], prompts: Sequence[str] = (), **settings: Any
 ) -> Iterator[Record]:
     """The records of files and folders, in order. The images are read ahead, and go in batches."""
-    examples = list(named_images(map(os.fspath, [images] if isinstance(images, str | os.PathLike) else images)))
+    examples = list(named_images(map(str, [images] if isinstance(images, str | os.PathLike) else images)))
     return (record for _, record in predict_each(load_predictor(run, prompts, **settings), examples))
 
 

@@ -17,6 +17,9 @@ OUTLYING = "its regions are unlike the tag's others"
 FAILS = "it fails the check on its region"
 # A logistic model of "the object is in the image". docs/tags.md says how it was fitted.
 _ON_IMAGE, _ON_REGION, _CONFIDENCE, _OUTLIER, _NAMED, _BIAS = 0.25, 0.25, 1.3, -0.5, 2.8, -0.3
+# An image-text model scores these low even on a portrait, because a caption would say what the person does.
+_PEOPLE = {"person", "people", "man", "woman", "child", "boy", "girl", "adult"}
+_LEAST_ODDS_OF_PEOPLE = -2.0
 _COLUMNS = ["caption_tags", "new_caption", "candidates", "odds", "corners", "confidences"]
 _COLUMNS += ["region_tags", "region_odds", "strangeness"]
 
@@ -58,9 +61,12 @@ def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Ve
         generated = judged = _Judgement(1.0 if believed else _sigmoid(odds), None, None)
         if rules.sure is not None and vocabulary.tags[index].kind == "object":
             own = regions.get(index, [])
-            judged = (
-                _by_rules(generated.score, odds, own) if rules.literal else _weighed(odds, believed, own, rules.sure)
-            )
+            if rules.literal:
+                judged = _by_rules(generated.score, odds, own)
+            else:
+                least = _LEAST_ODDS_OF_PEOPLE if believed and vocabulary.names[index] in _PEOPLE else -math.inf
+                own = [region._replace(odds=max(region.odds, least)) for region in own]
+                judged = _weighed(max(odds, least), believed, own, rules.sure)
         tag: dict[str, Any] = {"name": vocabulary.names[index], "index": index, "score": round(judged.score, 4)}
         box = judged.region and [round(value, 2) for value in judged.region.box]
         if tag["score"] >= rules.threshold and not (rules.literal and rules.threshold and judged.fault):

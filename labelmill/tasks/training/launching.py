@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from labelmill.errors import LabelmillError
+from labelmill.memory import loading
 from labelmill.storage import files
 from labelmill.tasks.cluster import Layout, lay_out
 from labelmill.tasks.pool import failure_cause
@@ -34,7 +35,7 @@ def run_job(run: FlowRun, job: Job) -> None:
         while files.describe(f"{job.folder}/outcome.json") is None:
             # In an actor, Ray Train leaves this process's signals alone, and works behind ray:// too.
             launcher = ray.remote(num_cpus=0)(_Launcher).remote()
-            fitting = launcher.fit.remote(job, layout)
+            fitting = launcher.fit.remote(job, layout, run.cluster.embedded)
             try:
                 while not ray.wait([fitting], timeout=1)[0]:
                     progress = _progress(job)
@@ -79,16 +80,24 @@ def _lay_out(run: FlowRun, job: Job) -> Layout:
 
 
 class _Launcher:
-    def fit(self, job: Job, layout: Layout) -> None:
+    def fit(self, job: Job, layout: Layout, embedded: bool) -> None:
         os.environ["TRAIN_ENABLE_SHARE_CUDA_VISIBLE_DEVICES"] = "1"  # NCCL needs to see a node's other GPUs
         os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.5"  # a short job would wait on each of several checks
-        from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+        os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # checkpoints are by the clock, so nothing would listen
+        with loading():
+            from ray.train import RunConfig, ScalingConfig, TrainingFailedError
+            from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+        class Trainer(DataParallelTrainer):
+            def _create_default_callbacks(self) -> list[Any]:
+                """The cleaner asks Ray's dashboard. An embedded Ray has none, and every job would wait 12 s for it."""
+                usual = super()._create_default_callbacks()
+                return [one for one in usual if not (embedded and "PlacementGroupCleaner" in type(one).__name__)]
 
         resources = {"CPU": layout.cpus} | ({"GPU": 1} if layout.gpus else {})
         scaling = ScalingConfig(num_workers=layout.actors, use_gpu=bool(layout.gpus), resources_per_worker=resources)
         with tempfile.TemporaryDirectory(prefix="labelmill-") as unused:  # checkpoints go to the job's folder
-            trainer = DataParallelTrainer(
+            trainer = Trainer(
                 lambda: _work(job, layout), scaling_config=scaling, run_config=RunConfig(storage_path=unused)
             )
             try:
@@ -101,11 +110,12 @@ class _Launcher:
 def _work(job: Job, layout: Layout) -> None:
     threads = math.ceil(layout.cpus)
     os.environ |= {"OMP_NUM_THREADS": str(threads), "TOKENIZERS_PARALLELISM": "false"}
-    import cv2
-    import torch
-    from ray.train.torch import get_device
+    with loading():
+        import cv2
+        import torch
+        from ray.train.torch import get_device
 
-    from labelmill.tasks.training.loop import train
+        from labelmill.tasks.training.loop import train
 
     if files.describe(f"{job.folder}/training.parquet") is None:
         raise LabelmillError(

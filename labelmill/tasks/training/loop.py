@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from labelmill.errors import LabelmillError
-from labelmill.memory import keep_freed_memory
+from labelmill.memory import keep_freed_memory, loading
 from labelmill.models.saving import to_bytes
 from labelmill.models.training.group import gathered, rank_and_count
 from labelmill.models.training.learner import Learner
@@ -30,8 +30,9 @@ def train(job: Job, device: torch.device, readers: int = 0) -> None:
     torch.backends.cudnn.benchmark = True
     (rank, workers), settings = rank_and_count(), job.settings
     torch.manual_seed(settings.run.seed)
-    course: Course = import_module(job.course).COURSE(job, Examples(f"{job.folder}/training.parquet"), device)
-    learner = Learner(course.objective, course.optimisation, device, settings.run.precision)
+    with loading():
+        course: Course = import_module(job.course).COURSE(job, Examples(f"{job.folder}/training.parquet"), device)
+        learner = Learner(course.objective, course.optimisation, device, settings.run.precision)
     journal, validation = Journal(job, learner, writes=rank == 0), Examples(f"{job.folder}/validation.parquet")
 
     def validate() -> list[Any]:
