@@ -21,7 +21,7 @@ import webdataset
 from PIL import Image
 
 import labelmill
-from benchmarks.measure import import_torch_seconds, link_into, measure, peak_memory
+from benchmarks.measure import link_into, measure, peak_memory
 from benchmarks.probe import sitecustomize as probe
 from benchmarks.timing import race
 from labelmill.settings import FLOWS
@@ -141,13 +141,13 @@ def first_minute(arguments, scratch):
     relabel = ["-m", "labelmill", "relabel-imagenet", "--source", scratch / "two/images", "--output"]
     measure(*relabel, scratch / "warm")  # downloads, compiles and embeds the class names, if this machine has not yet
     runs = {
+        "import torch": lambda: measure("-c", "import torch"),
         "--help": lambda: cli("--help"),
         "A mistyped setting": lambda: cli(*relabel[2:], "out", "--set", "decide.treshold=0.3"),
         "relabel-imagenet on two images": lambda: measure(*relabel, tempfile.mkdtemp(dir=scratch)),
     }
-    torch_seconds = import_torch_seconds()
-    for title, seconds in race(runs, 3, warm_up=0).items():
-        print(f"{title}: {seconds:.2f} s, {seconds / torch_seconds:.2f} times import torch ({torch_seconds:.2f} s)")
+    for title, seconds in (times := race(runs, 3, warm_up=0)).items():
+        print(f"{title}: {seconds:.2f} s, {seconds / times['import torch']:.2f} times import torch", flush=True)
 
 
 def reading(folder):
@@ -173,7 +173,8 @@ def main(scratch):
     arguments = parser.parse_args()
     assert FLOWS.keys() <= jobs("").keys()
 
-    first_minute(arguments, scratch)
+    if not arguments.only:
+        first_minute(arguments, scratch)
     (scratch / "probe").mkdir()
     folders = [str(Path(probe.__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ |= {"LABELMILL_PROBE": str(scratch / "probe"), "PYTHONPATH": os.pathsep.join(folders)}

@@ -7,15 +7,16 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import skimage.data
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import labelmill
 from labelmill.tasks.report.pictures import colour_labels, draw_record
 
 HEIGHT, GAP = 330, 14
 PANELS = [
-    (labelmill.relabel_imagenet, "coffee", "label", "n07920052", "label: espresso"),
+    (labelmill.relabel_imagenet, "chelsea coffee", "label", "n02123045", "the label tabby"),
     (
         labelmill.ground_captions,
         "astronaut",
@@ -27,8 +28,13 @@ PANELS = [
 ]
 
 
+def side_by_side(pictures):
+    return Image.fromarray(np.hstack(pictures))
+
+
 def panel(folder, flow, photo, column, value, shown):
-    Image.fromarray(getattr(skimage.data, photo)()).save(folder / "photo.png")
+    parts = [Image.fromarray(getattr(skimage.data, name)()) for name in photo.split()]
+    side_by_side([ImageOps.fit(one, (380, 400)) for one in parts] if parts[1:] else parts).save(folder / "photo.png")
     (folder / "source.csv").write_text(f'path,{column}\nphoto.png,"{value}"\n')
     image, record = labelmill.open_dataset(flow(folder / "source.csv", folder / flow.__name__).output)[0]
     labels = [label for label in record["labels"] if label["score"] >= 0.3]
@@ -48,8 +54,4 @@ def panel(folder, flow, photo, column, value, shown):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         panels = [panel(Path(scratch), *one) for one in PANELS]
-    whole, left = Image.new("RGB", (sum(one.width for one in panels), panels[0].height)), 0
-    for one in panels:
-        whole.paste(one, (left, 0))
-        left += one.width
-    whole.save(Path(__file__).with_name("picture.jpg"), quality=88)
+    side_by_side(panels).save(Path(__file__).with_name("picture.jpg"), quality=88)

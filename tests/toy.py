@@ -30,6 +30,7 @@ class Behaviour(Section):
     broken: str = "nothing"  # ids that hold this raise an exception
     die_once_on: str | None = None
     largest_batch: int = 1000
+    without_images: bool = False  # then the stage counts as long enough for an actor on each CPU
 
 
 class ToySettings(LabellingSettings):
@@ -50,7 +51,7 @@ class Redness(Stage):
         return self.name
 
     def prepare(self, sample, row, image):
-        return image.getpixel((0, 0))[0] / 255
+        return image.getpixel((0, 0))[0] / 255 if image else 0
 
     def process(self, batch):
         behaviour, ids, started = self.behaviour, [item.sample.id for item in batch], time.time()
@@ -78,8 +79,13 @@ class Redness(Stage):
             journal.write(json.dumps(entry) + "\n")
 
 
+class Blind(Redness):
+    reads_images = False
+
+
 def _steps(run):
     from labelmill.flows.steps import stage_step, step
+    from labelmill.tasks import pool
     from labelmill.tasks.deciding import Decider
     from labelmill.tasks.planning import make_plan, survey
     from labelmill.tasks.publishing import publish
@@ -95,7 +101,9 @@ def _steps(run):
         red = {"name": "red", "index": 0, "score": row["redness"], "source": "region"}
         return Verdict([*labels, red] if row["redness"] >= threshold else labels)
 
-    redness = stage_step(run, Redness(run.settings.toy))
+    if blind := run.settings.toy.without_images:
+        pool._SAMPLES_WORTH_NEW_ACTORS = 1
+    redness = stage_step(run, (Blind if blind else Redness)(run.settings.toy))
     return step("Publish", publish)(run, Decider([redness], ["redness"], decide, classes, indices))
 
 

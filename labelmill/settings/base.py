@@ -105,7 +105,7 @@ class ClusterSettings(Section):
     address: Location | None = None
     """A Ray cluster: `auto`, `HOST:PORT` or `ray://HOST:PORT`. By default RAY_ADDRESS, or else this machine."""
     precision: Precision = "auto"
-    """`auto` is bfloat16 where the hardware has it, else float32."""
+    """`auto` is bfloat16 where the hardware has it, else float32; and int8 in OWL and the scorer on some CPUs."""
     seed: int = 0
     """Seeds the shuffle, the sample that `limit` takes, and training."""
     max_unreadable: Share = 0.5

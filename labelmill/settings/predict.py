@@ -16,7 +16,7 @@ class PredictDecideSettings(Section):
 
 class PredictRunSettings(Section):
     precision: Precision = "auto"
-    """`auto` is bfloat16 where the hardware has it, else float32."""
+    """`auto` is bfloat16 where the hardware has it, else float32; and int8 in a tagger's scorer on some CPUs."""
     batch_size: Count | None = None
     """Images per pass: 32 on a GPU and 4 on a CPU by default."""
     resolution: Count | None = None

@@ -17,14 +17,14 @@ from labelmill.storage.index import Index
 _THREADS = 4
 
 
-def verify(path: str | os.PathLike[str]) -> str:
+def verify(dataset: str | os.PathLike[str]) -> str:
     """Check every file of a dataset against its index. Returns its counts, in words, and raises if it is damaged."""
-    dataset = open_dataset(path)
-    if faults := find_faults(dataset):
+    opened = open_dataset(dataset)
+    if faults := find_faults(opened):
         listed = "".join(f"\n  {fault}" for fault in faults)
-        raise LabelmillError(f"{dataset.folder} is damaged. Run its flow again to repair it.{listed}")
-    tars, rejected = len(dataset.index["shardlist"]), dataset.index["rejected"]["nsamples"]
-    return f"{dataset.folder} is whole. Samples: {len(dataset):,}. Tars: {tars:,}. Rejects: {rejected:,}."
+        raise LabelmillError(f"{opened.folder} is damaged. Run its flow again to repair it.{listed}")
+    tars, rejected = len(opened.index["shardlist"]), opened.index["rejected"]["nsamples"]
+    return f"{opened.folder} is whole. Samples: {len(opened):,}. Tars: {tars:,}. Rejects: {rejected:,}."
 
 
 def find_faults(dataset: Dataset) -> list[str]:

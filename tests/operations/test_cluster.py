@@ -94,6 +94,12 @@ def test_each_of_eight_gpus_gets_one_busy_actor_with_cpus_and_the_gpu_preset(s3,
     assert min(map(len, actors.values())) >= len(undisturbed["batches"]) / 16
 
 
+def test_a_long_stage_without_images_leaves_the_gpus_alone(cluster, tmp_path):
+    settings = {"toy": {"journal": str(tmp_path), "without_images": True}, "write": {"tars": False}}
+    finish(start_toy(SOURCE, "s3://data/blind", cluster.environment, run={"shard_size": 200}, **settings))
+    assert {(*batch["gpus"], batch["threads"]) for batch in batches(tmp_path)} == {("1",)}
+
+
 def test_no_credential_is_written_or_logged(undisturbed):
     written = [files.read(entry.url) for entry in files.walk("s3://data/calm")]
     assert len(written) > 50 and not any(SECRET.encode() in data for data in written)

@@ -27,6 +27,20 @@ def test_a_dataset_of_format_1_opens_whole():
     ]
 
 
+def test_the_commands_are_python_functions_too(tmp_path):
+    images = [{"id": 1, "file_name": "00000.jpg", "width": 32, "height": 24}]
+    boxes = [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 32, 24]}]
+    truth = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "ant"}]}
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    assert labelmill.evaluate(FORMAT_1, tmp_path / "truth.json").figures["mAP"] == 1
+    assert "Samples: 2" in labelmill.verify(FORMAT_1)
+    assert "of 2 images" in labelmill.export(FORMAT_1, "csv", tmp_path / "labels.csv")
+    with pytest.raises(LabelmillError, match="no format 'cvs'"):
+        labelmill.export(FORMAT_1, "cvs", tmp_path / "other")
+    with pytest.raises(LabelmillError, match="for a trained model"):
+        labelmill.export(FORMAT_1, "csv", tmp_path / "other", ["dog"])
+
+
 def test_a_labeler_of_format_1_loads():
     (path,) = FORMAT_1.glob("labeler/*")
     assert read_labeler(str(path)).classes.names == ["ant", "bee"]

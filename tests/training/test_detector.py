@@ -15,9 +15,12 @@ from safetensors.torch import load_file
 import labelmill
 from benchmarks.shapes import NAMES, make_shapes
 from labelmill.errors import LabelmillError
+from labelmill.models.device import choose_placement
 from labelmill.storage.boxes import iou
 from labelmill.storage.examples import Part
+from labelmill.storage.saved import open_model
 from labelmill.tasks.evaluation.detections import score_detections
+from labelmill.tasks.yolo_world.grounder import RunGrounder
 from tests.helpers import command, records, train_here, weights_of
 
 LEARNT = ["red square", "blue circle"]
@@ -59,6 +62,8 @@ def test_predict_names_boxes_as_typed_and_accounts_for_every_image(run, shapes, 
         x, y, width, height = one["bbox"]
         best = next(region for region in first["regions"] if iou(region["box"], [x, y, x + width, y + height]) > 0.5)
         assert best["name"] == {"blue circle": "Blue Circle"}.get(NAMES[one["category_id"]], "red square")
+    (from_python,) = labelmill.predict(run, photo, ["Blue Circle", "red square"])
+    assert [one["name"] for one in from_python["labels"]] == [one["name"] for one in first["labels"]]
     assert first["picture"] != again["picture"] and Image.open(first["picture"]).width >= 96
 
 
@@ -170,6 +175,18 @@ def test_mistakes_are_named(shapes, tiny_clip, tmp_path, sections, message):
     with pytest.raises(LabelmillError, match=message):
         train(shapes, tmp_path, tiny_clip, **sections)
     assert not (tmp_path / "model.safetensors").exists()
+
+
+def test_as_a_grounder_a_run_finds_the_same_in_a_batch_as_alone(run, shapes):
+    grounder = RunGrounder(open_model(str(run)), choose_placement("float32"))
+    images = [grounder.resize(Image.open(shapes.parent / f"images/0-000{number}.jpg")) for number in range(3)]
+    phrases = [LEARNT[:1], [*LEARNT, "cat"], LEARNT[1:]]
+    together = grounder(images, phrases, 0.1)
+    assert len(together.images.unique()) > 1
+    assert grounder(images, phrases, 0).phrases[:50].max() == 0
+    for number, pair in enumerate(zip(images, phrases)):
+        alone = grounder(*([one] for one in pair), 0.1)
+        torch.testing.assert_close(together.take(together.images == number)[:3], alone[:3], atol=1e-4, rtol=0)
 
 
 @pytest.mark.slow

@@ -43,9 +43,12 @@ def as_input(pixels: Tensor, like: Tensor) -> Tensor:
 
 @torch.inference_mode()
 def detect(
-    network: Callable[[Tensor], Outputs], like: Tensor, pictures: Sequence[np.ndarray], selection: Selection
+    network: Callable[..., Outputs], like: Tensor, pictures: Sequence[np.ndarray], selection: Selection, *more: Tensor
 ) -> list[Detections]:
-    """Each picture is padded to the next multiple of 32 and no further, so none depends on the others' shapes."""
+    """Each picture is padded to the next multiple of 32 and no further, so none depends on the others' shapes.
+
+    `more` have a row per picture, and go to the network with it.
+    """
     shapes = [tuple(side + -side % STRIDES[-1] for side in picture.shape[:2]) for picture in pictures]
     found: dict[int, Detections] = {}
     for height, width in set(shapes):
@@ -58,7 +61,8 @@ def detect(
             canvas[place, top : top + rows, left : left + columns] = upload(pictures[number], like.device)
             frames.append((left, top, columns, rows))
         points = grid_points(height, width, like.device)
-        found.update(zip(alike, _select(network(as_input(canvas, like)), *points, frames, selection)))
+        outputs = network(as_input(canvas, like), *(one[alike] for one in more))
+        found.update(zip(alike, _select(outputs, *points, frames, selection)))
     return [found[number] for number in range(len(pictures))]
 
 
@@ -66,7 +70,7 @@ def _select(
     outputs: Outputs, centres: Tensor, strides: Tensor, frames: Sequence[tuple[int, ...]], selection: Selection
 ) -> Iterator[Detections]:
     """Few points have any score worth a sigmoid, so only those are decoded."""
-    floor = torch.tensor(selection.threshold).logit().item()
+    floor = torch.tensor(selection.threshold).logit().clamp(min=-1e30).item()  # minus infinity stands for no text
     images, points = (outputs.logits.amax(2).float() >= floor).nonzero(as_tuple=True)
     logits = outputs.logits[images, points].float()
     rows, texts = (logits >= floor).nonzero(as_tuple=True)

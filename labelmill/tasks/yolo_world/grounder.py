@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
-from labelmill.models.device import Placement
+from labelmill.models.device import Placement, upload
 from labelmill.models.grounding.grounder import Boxes
-from labelmill.models.yolo_world.detector import Detections, Selection, detect, fit_within
+from labelmill.models.yolo_world.detector import Selection, detect, fit_within
 from labelmill.models.yolo_world.network import Outputs
 from labelmill.storage.saved import SavedModel
 from labelmill.tasks.yolo_world.saved import SavedDetector
@@ -27,14 +28,17 @@ class RunGrounder:
 
     def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> Boxes:
         self._saved.vocabulary([phrase for some in phrases for phrase in some])  # encodes the new ones together
-        found = [self._ground(*pair, floor) for pair in zip(images, phrases)]
+        vocabularies = list(map(self._saved.vocabulary, phrases))
+        # The neck takes the best of the texts, so repeating the last one changes nothing.
+        places = torch.arange(max(map(len, vocabularies)), device=self._like.device)
+        texts = torch.stack([own[places.clamp(max=len(own) - 1)] for own in vocabularies])
+        asked = places < upload(list(map(len, phrases)), places.device)[:, None]
+        found = detect(self._outputs, self._like, images, Selection(floor), texts, asked)
         owners = torch.cat([torch.full_like(one.texts, number) for number, one in enumerate(found)])
-        return Boxes(*map(torch.cat, zip(*(one[:3] for one in found))), images=owners)  # type: ignore[misc]
+        corners, confidences, numbers = map(torch.cat, zip(*(one[:3] for one in found)))
+        return Boxes(corners, confidences, numbers, owners)
 
-    def _ground(self, image: np.ndarray, phrases: Sequence[str], floor: float) -> Detections:
-        def network(pixels: torch.Tensor) -> Outputs:
-            with self._placement.autocast():
-                outputs = self._network(pixels, self._saved.vocabulary(phrases)[None])
-            return Outputs(outputs.logits[..., : len(phrases)], outputs.sides)
-
-        return detect(network, self._like, [image], Selection(floor))[0]
+    def _outputs(self, pixels: Tensor, texts: Tensor, asked: Tensor) -> Outputs:
+        with self._placement.autocast():
+            logits, sides, *_ = self._network(pixels, texts)
+        return Outputs(logits.where(asked[:, None], -torch.inf), sides)
