@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any
 
 import prefect
 
@@ -44,4 +45,4 @@ def verify(dataset: Location) -> None:
     _reported(lambda: [labelmill.verify(dataset)])
 
 
-TOOLS: list[prefect.Flow] = [evaluate, export, verify]
+TOOLS: list[Any] = [evaluate, export, verify]
