@@ -18,7 +18,7 @@ from labelmill.tasks.worker import Worker
 from tests.gpu.conftest import on_both  # noqa: F401
 from tests.helpers import records, train_here
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 EVERYTHING = {"decide": {"threshold": 0}, "run": {"precision": "float32"}, "preset": "cpu"}
 
 

@@ -1,5 +1,7 @@
 """The CRF as whole-batch tensor operations, for a GPU. The batch's images lie in one lattice, but share no vertex."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,7 +17,7 @@ _IMAGE_HASH = 0x2545F4914F6CDD1D
 def solve(images: Tensor, masks: Tensor) -> Tensor:
     """images: uint8 [B, H, W, 3]; masks: bool [B, R, H, W]."""
     lattice = _Lattice(images)
-    down, across = (upload(_smoothing(length), masks.device) for length in masks.shape[2:])
+    down, across = (_smoothing(length, masks.device) for length in masks.shape[2:])
     unary = masks.transpose(0, 1).contiguous() * 2.0 - 1
     logits = unary
     for _ in range(terms.STEPS):
@@ -25,10 +27,12 @@ def solve(images: Tensor, masks: Tensor) -> Tensor:
     return logits.transpose(0, 1) > 0
 
 
-def _smoothing(length: int) -> np.ndarray:
+@lru_cache(8)
+def _smoothing(length: int, device: torch.device) -> Tensor:
     """The normalised Gaussian along one side, as a banded matrix."""
     apart, scale = np.subtract.outer(np.arange(length), np.arange(length)), terms.smooth_normaliser(length)
-    return terms.TAPS.take(apart + terms.RADIUS, mode="clip") * (abs(apart) <= terms.RADIUS) * np.outer(scale, scale)
+    taps = terms.TAPS.take(apart + terms.RADIUS, mode="clip") * (abs(apart) <= terms.RADIUS)
+    return upload(taps * np.outer(scale, scale), device)
 
 
 class _Lattice:
