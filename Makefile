@@ -13,15 +13,17 @@ SPACY_MODEL = $(BIN)/python -c "import importlib.util as u, sys; sys.exit(not u.
 
 # pip compiles on one core, and compileall on all. Some packages ship files that are not meant to compile.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --editable $(1) \
-	&& { $(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true; }
+	&& { $(BIN)/python -W ignore -m compileall -qq -j0 -x '/(tests?|transformers/models)/' .venv/lib || true; }
 
 .PHONY: demo test test-slow gpu lint docs
 
 demo: .venv/installed
 	$(BIN)/labelmill demo
 
+# With MARKS= it runs the slow tests too.
+MARKS = not slow
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "$(MARKS)"
 
 # Needs minio and chromium on PATH or in .tools/bin; the tests that lack one are skipped.
 test-slow: .venv/installed-dev

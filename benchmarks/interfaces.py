@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import webdataset
 from PIL import Image
 
 import labelmill
@@ -151,6 +150,8 @@ def first_minute(arguments, scratch):
 
 
 def reading(folder):
+    import webdataset  # with torch, which would count in every run's memory
+
     dataset = labelmill.open_dataset(folder)
     urls = [f"{folder}/{shard['url']}" for shard in dataset.index["shardlist"]]
     theirs = webdataset.WebDataset(urls, shardshuffle=False).decode("pil").to_tuple("jpg", "json")

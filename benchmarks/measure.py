@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 
 import psutil
@@ -26,7 +27,9 @@ def peak_memory(process):
     peaks, ended = Measured(), threading.Event()
 
     def watch():
-        while not ended.wait(0.5):
+        for pause in chain([0.2], repeat(0.5)):
+            if ended.wait(pause):
+                return
             with suppress(psutil.Error):
                 sizes = [member.memory_info().rss / 1e9 for member in (process, *process.children(recursive=True))]
                 peaks.driver_gb, peaks.all_gb = max(peaks.driver_gb, sizes[0]), max(peaks.all_gb, sum(sizes))

@@ -234,6 +234,11 @@ def test_training_waits_for_labels_that_pass_the_gate(trained, tmp_path):
     assert labelmill.load_predictor(tmp_path / "out").names == list(SUBJECTS)
 
 
+def test_imagenets_classes_get_clips_unambiguous_prompts():
+    classes = classes_of(["n02012849"])
+    assert (classes.names[134], classes.prompts()[134]) == ("crane (n02012849)", "crane bird")
+
+
 def test_partners_are_counted_without_the_sources_own_images(tmp_path):
     names = classes_of(["n02085620"]).names
     (tmp_path / "real.json").write_text(json.dumps([[1, 2]] * 8 + [[1]] * 2 + [[2]] * 30))

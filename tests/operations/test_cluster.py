@@ -7,6 +7,7 @@ import pytest
 
 import labelmill
 from labelmill.errors import LabelmillError
+from labelmill.flows.launch import embedded_server
 from labelmill.storage import files
 from labelmill.storage.index import Published
 from labelmill.storage.sources import list_source
@@ -47,9 +48,12 @@ def s3(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(s3):
-    cluster = RayCluster(standalone_environment(**s3_environment(s3.link.port)))
-    yield cluster
-    cluster.stop()
+    with embedded_server() as (server, client):
+        prefect = {"PREFECT_API_URL": client["api.url"], "PREFECT_API_AUTH_STRING": client["api.auth_string"]}
+        cluster = RayCluster(standalone_environment(**s3_environment(s3.link.port), **prefect))
+        server.wait_until_ready()
+        yield cluster
+        cluster.stop()
 
 
 @pytest.fixture

@@ -29,7 +29,9 @@ QUICK = {"scorer": {"model": None}}
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     served = Served(tmp_path_factory.mktemp("serve"))
-    lay_out_photographs(served.folder / "photos")
+    lay_out_photographs(photos := served.folder / "photos")
+    for folder in list(photos.iterdir()):  # WordNet ids would have all of ImageNet's names embedded
+        folder.rename(photos / min(folder.iterdir(), key=lambda path: len(path.stem)).stem)
     yield served
     kill_tree(served.process)
 
@@ -53,7 +55,11 @@ def test_a_run_from_the_form_shows_its_steps_summary_and_pictures(served, siglip
         )
 
     graph = served.api.get(f"/flow_runs/{run['id']}/graph-v2").json()
-    assert [node["label"] for _, node in graph["nodes"]][:3] == ["Plan", "Find objects", "Ask the teacher"]
+    assert [node["label"] for _, node in graph["nodes"]][:3] == [
+        "Plan",
+        "Find objects",
+        "Check against the class names",
+    ]
     assert all(node["parents"] for _, node in graph["nodes"][1:])
     artifacts = served.api.post("/artifacts/filter", json={"flow_runs": {"id": {"any_": [run["id"]]}}}).json()
     kinds = {artifact["type"]: artifact["id"] for artifact in artifacts}
