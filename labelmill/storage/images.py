@@ -24,15 +24,23 @@ def is_image_name(name: str) -> bool:
 
 
 def decode(data: bytes) -> Image.Image:
+    return decode_for(data, 0)[0]
+
+
+def decode_for(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]]:
+    """The picture, and its true size. Unless `side` is 0, a JPEG that is much larger than that is decoded smaller."""
     if not data:
         raise BadSample("unreadable image: the file is empty")
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS or max(image.size) > _MAX_JPEG_SIDE:
             raise Image.DecompressionBombError
+        width, height = whole = image.size
+        shrunk = side and image.draft(None, (side * 3 // 2,) * 2) and image.size != whole
         image.load()
+        turned = shrunk and image.getexif().get(ExifTags.Base.Orientation) in range(5, 9)
         ImageOps.exif_transpose(image, in_place=True)
-        return _as_seen(image)
+        return _as_seen(image), (height, width) if turned else whole if shrunk else image.size
     except UnidentifiedImageError:
         raise BadSample("unreadable image: not in a known image format") from None
     except Image.DecompressionBombError:

@@ -47,6 +47,10 @@ class Stage(ABC):
     def load(self) -> None:  # noqa: B027
         """Runs once in each actor."""
 
+    def side(self) -> int:
+        """The most pixels a side that `prepare` needs, or 0 for all. The row has the image's true size."""
+        return 0
+
     def wants(self, sample: Sample, row: Row) -> bool:
         """A sample that is not wanted is not even read, and gets a row of nulls."""
         return True

@@ -96,12 +96,13 @@ class Worker:
             stage, [sample for sample in samples if stage.wants(sample, rows[sample.id])], rows, failures
         )
         clock = _Clock()
+
+        def finish(pair: tuple[Item, Any]) -> None:
+            pair[0].row.update(stage.finish(*pair))
+
         ready = chain(list(islice(items, 1)), items)  # the model is not asked for until there is an image for it
         with closing(self._results(stage, ready, clock)) as results:
-            for item, row in files.ahead(
-                lambda pair: (pair[0], stage.finish(*pair)), results, self._threads, self._window
-            ):
-                item.row.update(row)
+            list(files.ahead(finish, results, self._threads, self._window))
 
         rows |= {name: {"error": str(failure)} for name, failure in failures.items()}
         table = pa.Table.from_pylist([row | {"id": name} for name, row in rows.items()], stage.schema())
@@ -109,14 +110,14 @@ class Worker:
         url = save_result(job.folder, job.key if reusable and whole else None, table)
         return Done(url, reusable, table["error"].drop_null().to_pylist(), clock.samples, clock.seconds)
 
-    def _results(self, stage: Stage, items: Iterator[Item], timing: _Clock) -> Generator[tuple[Item, Any]]:
+    def _results(self, stage: Stage, items: Iterator[Item], clock: _Clock) -> Generator[tuple[Item, Any]]:
         with self._model_in_use:
-            clock = time.perf_counter()
+            now = time.perf_counter()
             while batch := list(islice(items, self._batch_size)):
                 yield from zip(batch, self._process(stage, batch), strict=True)
-                started, clock = clock, time.perf_counter()
-                timing.samples += self._warm * len(batch)
-                timing.seconds += self._warm * (clock - started)
+                started, now = now, time.perf_counter()
+                clock.samples += self._warm * len(batch)
+                clock.seconds += self._warm * (now - started)
                 self._warm = True
             return_freed_memory()
 
@@ -138,8 +139,8 @@ class Worker:
                 if isinstance(data, BadSample):
                     raise data
                 if stage.reads_images:
-                    image = images.decode(data)
-                    row |= {"width": image.width, "height": image.height, "checksum": zlib.crc32(data)}
+                    image, (width, height) = images.decode_for(data, stage.side())
+                    row |= {"width": width, "height": height, "checksum": zlib.crc32(data)}
                 return Item(sample, row, stage.prepare(sample, row, image))
             except BadSample as failure:
                 failures[sample.id] = failure

@@ -99,3 +99,14 @@ def test_masks_scale_and_round_trip_through_coco(mask, down, across):
     assert np.array_equal(coco.decode(rle), enlarged) and np.array_equal(masks.decode(rle, mask.shape[::-1]), mask)
     if mask.any():
         assert masks.bounding_box(rle) == list(Image.fromarray(enlarged).getbbox())
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 7])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_large_jpeg_is_decoded_smaller_and_keeps_its_true_size(orientation, kind):
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[274] = orientation
+    photo("coffee").resize((1203, 801)).save(file, kind, exif=exif)
+    whole, (small, size) = images.decode(file.getvalue()), images.decode_for(file.getvalue(), 100)
+    assert size == whole.size and min(small.size) == (201 if kind == "JPEG" else 801)
+    assert np.abs(np.subtract(small.resize((100, 100)), whole.resize((100, 100)), dtype=float)).mean() < 2

@@ -29,6 +29,7 @@ class DinoGrounder:
         self._placement = placement
         processor = AutoProcessor.from_pretrained(folder)
         self._tokenizer, self._images = processor.tokenizer, processor.image_processor
+        self.side: int = self._images.size["shortest_edge"]
 
     def resize(self, image: Image.Image) -> np.ndarray:
         limits = self._images.size

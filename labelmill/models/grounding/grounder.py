@@ -25,6 +25,8 @@ class Boxes(NamedTuple):
 
 
 class Grounder(Protocol):
+    side: int  # the most that it sees of an image's shorter side
+
     def resize(self, image: Image.Image) -> np.ndarray:
         """The uint8 [H, W, 3] picture that the model sees. Safe on any thread."""
 

@@ -27,14 +27,14 @@ class OwlGrounder:
         self._towers.to(placement.dtype)
         self.model.layer_norm.to(placement.dtype)
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._side: int = self.model.config.vision_config.image_size
+        self.side: int = self.model.config.vision_config.image_size
         self._pads = self.model.config.model_type == "owlv2"
         self._queries, self._shortcuts = TextMemo(self._encode), placement.shortcuts()
 
     def resize(self, image: Image.Image) -> np.ndarray:
         """OWL-ViT stretches the image to a square. OWLv2 keeps its shape, and it is padded later."""
-        scale = self._side / max(image.size)
-        size = [max(1, round(side * scale)) for side in image.size] if self._pads else [self._side] * 2
+        scale = self.side / max(image.size)
+        size = [max(1, round(side * scale)) for side in image.size] if self._pads else [self.side] * 2
         return np.array(image.resize((size[0], size[1]), Image.Resampling.BICUBIC, reducing_gap=3))
 
     def _encode(self, phrases: Sequence[str]) -> Tensor:
@@ -47,7 +47,7 @@ class OwlGrounder:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> Boxes:
-        model, side, device, counts = self.model, self._side, self.model.device, list(map(len, phrases))
+        model, side, device, counts = self.model, self.side, self.model.device, list(map(len, phrases))
         squares = [F.pad(upload(one, device), (0, 0, 0, side - one.shape[1], 0, side - len(one))) for one in images]
         with self._shortcuts:
             grid = model.image_embedder(to_batch(torch.stack(squares), _MEAN, _STD, model.layer_norm.weight))[0]

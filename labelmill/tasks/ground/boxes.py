@@ -16,7 +16,7 @@ from labelmill.tasks.ground.phrases import Queries
 from labelmill.tasks.stage import Item, Stage, placement, square
 
 _NEAR_COPY_IOU = 0.7
-_CROPPED_FROM_SIDE = 1600  # more than any grounder sees
+CROPPED_FROM_SIDE = 1600  # more than any grounder sees
 _NUMBERS = pa.list_(pa.float32())
 
 
@@ -49,6 +49,9 @@ class FindBoxes(Stage):
 
     def wants(self, sample: Sample, row: Row) -> bool:
         return bool(self.queries.of(sample, row))
+
+    def side(self) -> int:
+        return self._grounder.side
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> np.ndarray:
         assert image is not None
@@ -109,8 +112,11 @@ class ScoreBoxes(Stage):
     def wants(self, sample: Sample, row: Row) -> bool:
         return bool(row["corners"])
 
+    def side(self) -> int:
+        return CROPPED_FROM_SIDE if self.crops else self._scorer.size
+
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
-        return boxed(image, row["corners"], self._scorer.size, self.crops)
+        return boxed(image, row, self._scorer.size, self.crops)
 
     def process(self, batch: list[Item]) -> Sequence[Any]:
         from labelmill.models.grounding.box_embedding import embed_boxes
@@ -140,12 +146,13 @@ def _texts(sought: Sought, batch: list[Item]) -> list[list[str]]:
     return [[phrase["singular"] for phrase in sought.of(item.sample, item.row)] for item in batch]
 
 
-def boxed(image: Image.Image | None, corners: Any, side: int, crops: bool) -> Any:
-    """An image and its boxes, in pixels, as `embed_boxes` takes them."""
+def boxed(image: Image.Image | None, row: Row, side: int, crops: bool, margin: float = 0) -> Any:
+    """An image and its row's boxes, as `embed_boxes` takes them. A crop is wider than its box by `margin`."""
     from labelmill.models.grounding.box_embedding import Boxed
 
     assert image is not None
-    whole, shares = square(image, side), np.divide(corners, image.size * 2).astype(np.float32)
+    whole, shares = square(image, side), np.divide(row["corners"], [row["width"], row["height"]] * 2)
     if crops:
-        image.thumbnail((_CROPPED_FROM_SIDE, _CROPPED_FROM_SIDE))
-    return Boxed(whole, shares, np.array(image) if crops else None)
+        shares += margin * np.tile(shares[:, 2:] - shares[:, :2], 2) * (-1, -1, 1, 1)
+        image.thumbnail((CROPPED_FROM_SIDE, CROPPED_FROM_SIDE))
+    return Boxed(whole, shares.clip(0, 1).astype(np.float32), np.array(image) if crops else None)

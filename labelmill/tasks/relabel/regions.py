@@ -39,6 +39,9 @@ class FindRegions(Stage):
         backbones = {one: Backbone(str(one.folder()), placement(self.precision)) for one in dict(passes)}
         self._propose, self._sides = Proposer(backbones, self.cuts, self.features, self.views), {s for _, s in passes}
 
+    def side(self) -> int:
+        return max(self._sides)
+
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> dict[int, np.ndarray]:
         return {side: square(image, side, Image.Resampling.LANCZOS) for side in self._sides}
 

@@ -50,6 +50,9 @@ class AskClassifier(_Teacher):
 
         self._model = DenseClassifier(str(self.weights.folder()), placement(self.precision))
 
+    def side(self) -> int:
+        return self._model.size
+
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> np.ndarray:
         return square(image, self._model.size)
 
@@ -110,6 +113,9 @@ class AskScorer(Stage):
 
         self._scorer = Scorer(self.weights, placement(self.precision))
         self._score = RegionScorer(self._scorer, self.classes.prompts())
+
+    def side(self) -> int:
+        return self._scorer.size
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> np.ndarray:
         return square(image, self._scorer.size)

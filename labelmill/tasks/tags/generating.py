@@ -72,6 +72,9 @@ class ListTags(Stage):
 
     vocabulary: Vocabulary
 
+    def side(self) -> int:
+        return 1
+
     def process(self, batch: list[Item]) -> Sequence[Any]:
         return [_Seen()] * len(batch)
 
@@ -104,6 +107,9 @@ class TagZeroShot(ListTags):
         self._tags = TagScorer(self._scorer, [tag.words[0] for tag in self.vocabulary.tags])
         self._adds = torch.tensor([tag.kind in self.added_kinds for tag in self.vocabulary.tags])
 
+    def side(self) -> int:
+        return self._scorer.size
+
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
         return square(image, self._scorer.size)
 
@@ -128,6 +134,9 @@ class TagWithBaseline(ListTags):
         self._adds = torch.tensor([tag.kind in self.added_kinds for tag in self.vocabulary.tags])
         if self.parsing:
             self.parsing.load()
+
+    def side(self) -> int:
+        return self._tagger.side
 
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
         return self._tagger.prepare(image)

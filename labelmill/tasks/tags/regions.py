@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 from PIL import Image
 
 from labelmill.models.weights import Weights
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
-from labelmill.tasks.ground.boxes import boxed
+from labelmill.tasks.ground.boxes import CROPPED_FROM_SIDE, boxed
 from labelmill.tasks.stage import Item, Stage, placement
 from labelmill.tasks.tags.generating import load_baseline
 from labelmill.tasks.tags.vocabulary import Vocabulary
@@ -62,13 +61,13 @@ class CheckRegions(Stage):
     def wants(self, sample: Sample, row: Row) -> bool:
         return bool(row["corners"])
 
+    def side(self) -> int:
+        return CROPPED_FROM_SIDE if self.crops else self._scorer.size
+
     def prepare(self, sample: Sample, row: Row, image: Image.Image | None) -> Any:
-        assert image is not None
-        corners = np.array(row["corners"])
-        margins = _MARGIN * self.crops * np.tile(corners[:, 2:] - corners[:, :2], 2) * (-1, -1, 1, 1)
         sought = self.objects.indices(row)
         tags = [sought[phrase] for phrase in row["box_phrases"]]
-        return boxed(image, (corners + margins).clip(0, image.size * 2), self._scorer.size, self.crops), tags
+        return boxed(image, row, self._scorer.size, self.crops, _MARGIN), tags
 
     def process(self, batch: list[Item]) -> Sequence[Any]:
         import torch

@@ -20,11 +20,11 @@ class RunGrounder:
 
     def __init__(self, model: SavedModel, placement: Placement) -> None:
         device, self._placement = placement.device, placement
-        self._saved, self._side = SavedDetector(model, device), model.about["resolution"]
+        self._saved, self.side = SavedDetector(model, device), model.about["resolution"]
         self._network, self._like = self._saved.network(), torch.empty(0, device=device)
 
     def resize(self, image: Image.Image) -> np.ndarray:
-        return fit_within(np.asarray(image), self._side)
+        return fit_within(np.asarray(image), self.side)
 
     def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> Boxes:
         self._saved.vocabulary([phrase for some in phrases for phrase in some])  # encodes the new ones together
