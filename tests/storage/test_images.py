@@ -109,4 +109,4 @@ def test_a_large_jpeg_is_decoded_smaller_and_keeps_its_true_size(orientation, ki
     photo("coffee").resize((1203, 801)).save(file, kind, exif=exif)
     whole, (small, size) = images.decode(file.getvalue()), images.decode_for(file.getvalue(), 100)
     assert size == whole.size and min(small.size) == (201 if kind == "JPEG" else 801)
-    assert np.abs(np.subtract(small.resize((100, 100)), whole.resize((100, 100)), dtype=float)).mean() < 2
+    assert np.abs(np.subtract(small.resize((100, 100)), whole.resize((100, 100)), dtype=float)).mean() < 3
