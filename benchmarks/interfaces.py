@@ -98,12 +98,14 @@ def python(scratch):
 @contextlib.contextmanager
 def prefect(scratch):
     """From the request for a run to its end, on a server that is up."""
+
+    def run(name, values):
+        written = {"output": str(scratch / "predictions.jsonl")} if name == "predict" else {}
+        served.wait(served.submit(name, **values, **written).json()["id"], "COMPLETED", 7200)
+
     served = Served(scratch)
     try:
-        yield (
-            lambda name, values: served.wait(served.submit(name, **values).json()["id"], "COMPLETED", 7200),
-            {"predict", "open_dataset"},
-        )
+        yield run, {"open_dataset"}
     finally:
         kill_tree(served.process)
 

@@ -77,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("run", help="a training run's folder")
     predict.add_argument("images", nargs="+", metavar="IMAGE", help="a file, or a folder of them")
+    predict.add_argument("--output", metavar="FILE", help="write the records there instead, as JSON Lines")
     predict.add_argument("--draw", metavar="FOLDER", help="also draw the boxes, to one picture per image")
     add_prompts(predict)
 

@@ -62,20 +62,12 @@ def demo_command(arguments: argparse.Namespace) -> None:
 def predict_command(arguments: argparse.Namespace) -> None:
     sections = _model_settings(arguments)
 
-    from labelmill.storage import files
-    from labelmill.tasks.prediction.predicting import draw_prediction, load_predictor, named_images, predict_each
+    from labelmill.tasks.prediction.predicting import predict, write_records
 
-    images, failures = list(named_images(arguments.images)), []
-    for image, record in predict_each(load_predictor(arguments.run, arguments.prompt, **sections), images):
-        if "error" in record:
-            failures.append(f"{record['id']}: {record['error']}")
-        elif arguments.draw:
-            record["picture"] = draw_prediction(image, record, files.absolute(arguments.draw))
-        print(json.dumps(record), flush=True)
-    if failures:
-        raise LabelmillError(
-            f"{len(failures):,} of {len(images):,} images could not be read. The first is {failures[0]}."
-        )
+    records = predict(arguments.run, arguments.images, arguments.prompt, arguments.draw, **sections)
+    written = write_records(records, arguments.output)
+    if arguments.output:
+        print(written)
 
 
 def import_weights_command(arguments: argparse.Namespace) -> None:

@@ -60,7 +60,7 @@ def _application(dataset: Dataset, folder: str | None, output: str) -> FastAPI:
 
     def picture(number: int) -> Image.Image:
         try:
-            return load_image(examples[number])
+            return load_image(examples[number]).picture
         except BadSample as failure:
             raise HTTPException(422, f"{examples[number]['id']}: {failure}") from None
 

@@ -45,4 +45,15 @@ def verify(dataset: Location) -> None:
     _reported(lambda: [labelmill.verify(dataset)])
 
 
-TOOLS: list[Any] = [evaluate, export, verify]
+@_flow
+def predict(
+    run: Location, images: Location, output: Location, prompts: list[str] | None = None, threshold: Share | None = None
+) -> None:
+    """Write a trained model's record for each image of a folder, as JSON Lines."""
+    from labelmill.tasks.prediction.predicting import write_records
+
+    decide = {"threshold": threshold}
+    _reported(lambda: [write_records(labelmill.predict(run, images, prompts or (), decide=decide), output)])
+
+
+TOOLS: list[Any] = [evaluate, export, verify, predict]

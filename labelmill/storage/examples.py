@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from PIL import Image
 
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.storage import files, images, masks
@@ -75,12 +74,12 @@ def frame_of(example: Example, size: tuple[int, int]) -> tuple[int, int]:
     return example.get("width") or size[0], example.get("height") or size[1]
 
 
-def load_image(example: Example) -> Image.Image:
+def load_image(example: Example, side: int = 0) -> images.Decoded:
     if example.get("problem"):
         raise BadSample(example["problem"])
-    image = images.decode(fetch(sample_of(example)))
-    width, height = frame_of(example, image.size)
-    if example.get("regions") and abs(width * image.height - height * image.width) > 0.05 * width * image.height:
+    image = images.decode_for(fetch(sample_of(example)), side)
+    (width, height), (across, down) = frame_of(example, image.size), image.size
+    if example.get("regions") and abs(width * down - height * across) > 0.05 * width * down:
         raise BadSample("its upright picture has another shape than its annotations say, so its boxes would be wrong")
     return image
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 from labelmill.errors import LabelmillError
@@ -46,16 +47,23 @@ def export(dataset: Dataset, format_name: str, output: str) -> str:
         if format_name in ("ram", "imagenet-tsv"):  # these hold indices alone
             listed = "".join(f"{' '.join(name.split())}\n" for name in dataset.classes)
             files.write(f"{output}.classes.txt" if alone else f"{output}/classes.txt", listed.encode())
-        with files.creating(output if alone else f"{output}/annotations.{suffix}") as file:
+        creating = marked_file if of_labels and alone else files.creating
+        with creating(output if alone else f"{output}/annotations.{suffix}") as file:
             (_WRITERS | _LABEL_WRITERS)[format_name](rows, names, file)
-        if of_labels and alone:
-            files.write(_mark_beside(output), _checksum(output))
     column, noun = ("labels", "labels") if of_labels else ("regions", "boxes")
     return f"{sum(len(row[column]) for row in dataset.annotations([column])):,} {noun} of {len(dataset):,} images"
 
 
+@contextmanager
+def marked_file(output: str) -> Iterator[IO[bytes]]:
+    """For a format with no room for our mark. A hidden file beside it holds the checksum of what we wrote."""
+    check_ours(output, alone=True)
+    with files.creating(output) as file:
+        yield file
+    files.write(_mark_beside(output), _checksum(output))
+
+
 def _mark_beside(file: str) -> str:
-    """Label formats have no room for our mark. A hidden file beside them holds the checksum of what we wrote."""
     return f"{files.parent(file)}/.{file.rpartition('/')[2]}{_MARKER_FILE}"
 
 

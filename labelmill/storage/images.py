@@ -4,6 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -19,16 +20,21 @@ EXTENSIONS = frozenset("jpg jpeg jpe jfif png webp gif tif tiff bmp avif jp2 ppm
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+class Decoded(NamedTuple):
+    picture: Image.Image
+    size: tuple[int, int]  # the image's true one
+
+
 def is_image_name(name: str) -> bool:
     return "." in name and name.rpartition(".")[2].lower() in EXTENSIONS
 
 
 def decode(data: bytes) -> Image.Image:
-    return decode_for(data, 0)[0]
+    return decode_for(data, 0).picture
 
 
-def decode_for(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]]:
-    """The picture, and its true size. Unless `side` is 0, a JPEG that is much larger than that is decoded smaller."""
+def decode_for(data: bytes, side: int) -> Decoded:
+    """Unless `side` is 0, a JPEG that is much larger than that is decoded smaller."""
     if not data:
         raise BadSample("unreadable image: the file is empty")
     try:
@@ -40,7 +46,7 @@ def decode_for(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]]:
         image.load()
         turned = shrunk and image.getexif().get(ExifTags.Base.Orientation) in range(5, 9)
         ImageOps.exif_transpose(image, in_place=True)
-        return _as_seen(image), (height, width) if turned else whole if shrunk else image.size
+        return Decoded(_as_seen(image), (height, width) if turned else whole if shrunk else image.size)
     except UnidentifiedImageError:
         raise BadSample("unreadable image: not in a known image format") from None
     except Image.DecompressionBombError:

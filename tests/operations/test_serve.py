@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import json
 import re
 import signal
 import threading
@@ -18,6 +19,7 @@ from tests.helpers import (
     listening_addresses,
     make_source,
     records,
+    train_here,
     wait_for,
 )
 from tests.operations.services import Served, kill_tree
@@ -77,6 +79,15 @@ def test_a_dataset_is_exported_and_verified_by_deployments(served):
     assert "ant/00000.jpg,ant" in table.read_text()
     assert "not a labelmill dataset" in served.wait(verifying["id"], "FAILED")["state"]["message"]
     assert served.submit("evaluate", dataset="s3://key:hunter2@bucket/a", truth="b").is_client_error
+
+
+def test_a_deployment_writes_a_models_predictions(served):
+    tiny = {"model": {"name": "test_resnet", "resolution": 32}, "train": {"epochs": 1}}
+    run, output = served.folder / "classifier", served.folder / "predictions.jsonl"
+    train_here("train-classifier", make_source(served.folder / "few", 8), run, **tiny)
+    parameters = {"run": str(run), "images": str(served.folder / "photos"), "output": str(output)}
+    served.wait(served.submit("predict", **parameters).json()["id"], "COMPLETED")
+    assert [len(json.loads(line)["labels"]) > 0 for line in output.read_text().splitlines()] == [True] * 10
 
 
 def test_a_failure_says_its_cause(served, page):

@@ -67,6 +67,38 @@ def test_predict_names_boxes_as_typed_and_accounts_for_every_image(run, shapes, 
     assert first["picture"] != again["picture"] and Image.open(first["picture"]).width >= 96
 
 
+def test_predictions_replace_our_own_file_and_no_other(run, shapes, capsys, tmp_path):
+    (tmp_path / "broken.jpg").write_text("<html>")
+    (notes := tmp_path / "notes.jsonl").write_text("mine")
+    images, output = shapes.parent / "images", tmp_path / "found.jsonl"
+    assert command(capsys, "predict", run, images, "--output", output)[:2] == (0, f"Wrote 16 records to {output}\n")
+    assert output.read_text() == command(capsys, "predict", run, images)[1]
+    assert command(capsys, "predict", run, tmp_path / "broken.jpg", images, "--output", output)[0] == 1
+    assert ["error" in json.loads(line) for line in output.read_text().splitlines()] == [True] + [False] * 16
+    assert "Choose another output" in command(capsys, "predict", run, images, "--output", notes)[2]
+    assert notes.read_text() == "mine"
+
+
+def test_large_turned_photos_are_learnt_and_predicted_at_their_true_size(run, shapes, tiny_clip, tmp_path):
+    content, exif = json.loads(shapes.read_text()), Image.Exif()
+    exif[274] = 6
+    (tmp_path / "images").mkdir()
+    for image in content["images"]:
+        large = Image.open(shapes.parent / "images" / image["file_name"]).resize((960, 960)).rotate(90)
+        large.save(tmp_path / "images" / image["file_name"], exif=exif)
+        del image["width"], image["height"]
+    for one in content["annotations"]:
+        one["bbox"] = [10 * value for value in one["bbox"]]
+    (source := tmp_path / "large.json").write_text(json.dumps(content))
+    options = {"epochs": 10, "rate": 2e-3, "mosaic": 0, "zoom": 0.1}
+    assert train(source, tmp_path / "run", tiny_clip, model={"init": run}, train=options).metrics["AP50"] > 0.7
+    (small,) = labelmill.predict(run, shapes.parent / "images/0-0000.jpg")
+    (large,) = labelmill.predict(run, tmp_path / "images/0-0000.jpg", draw=tmp_path)
+    best = [10 * value for value in small["regions"][0]["box"]]
+    assert large["width"] == Image.open(large["picture"]).width == 960
+    assert max(iou(best, region["box"]) for region in large["regions"]) > 0.85
+
+
 def test_evaluate_gives_pycocotools_ap(run, shapes, capsys):
     figures = json.loads(command(capsys, "evaluate", run, "--truth", shapes, "--json")[1])
     truth, predictor = COCO(shapes), labelmill.load_predictor(run, NAMES, decide={"threshold": 0.001})

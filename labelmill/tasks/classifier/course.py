@@ -108,10 +108,8 @@ class ClassifierCourse(Course[ClassifierSettings]):
         return targets
 
     def sample(self, number: int, random: Generator, progress: float) -> tuple[np.ndarray, Tensor, Generator]:
-        example = self.examples[number]
-        picture, crop = random_crop(
-            self.examples.image(example), self._described["side"], self.settings.train.crop, random
-        )
+        example, side, least = self.examples[number], self._described["side"], self.settings.train.crop
+        picture, crop = random_crop(self.examples.image(example, side, least).picture, side, least, random)
         return np.asarray(picture), self._targets(example, crop), random
 
     def collate(self, samples: Sequence[Any]) -> Batch:

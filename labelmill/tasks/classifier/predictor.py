@@ -26,8 +26,8 @@ class LabelPredictor(Predictor):
         self, network: Classifier, classes: list[str], names: list[str], side: int, settings: PredictSettings
     ) -> None:
         """`names` are those of the network's `classes` that are wanted."""
-        self._network, self._side, self._device = network, side, network.normalise.mean.device
-        super().__init__(names, settings, self._device.type == "cuda")
+        self._network, self._device = network, network.normalise.mean.device
+        super().__init__(names, side, settings, self._device.type == "cuda")
         columns = {name: column for column, name in enumerate(classes)}
         self._columns, self._placement = (
             [columns[name] for name in names],
@@ -41,7 +41,7 @@ class LabelPredictor(Predictor):
 
     def prepare(self, image: Image.Image) -> np.ndarray:
         """The whole image, because a centre crop would cut off what the added labels are about."""
-        return square(image, self._side)
+        return square(image, self.side)
 
     @torch.no_grad()
     def process(self, prepared: Sequence[Any], sizes: Sequence[Size]) -> list[Record]:

@@ -27,7 +27,7 @@ def filter_masks(dataset: Dataset, path: str, root: str | None, output: str, thr
 
     def read(image: CocoImage) -> tuple[Any, list[Any]]:
         try:
-            picture = load_image(place_of(locate(image.file_name)))
+            picture = load_image(place_of(locate(image.file_name))).picture
             if not all(one.get("segmentation") for one in image.annotations):
                 raise BadSample("an object has no segmentation")
             frame = (int(image.fields.get("width") or picture.width), int(image.fields.get("height") or picture.height))

@@ -66,7 +66,7 @@ def _overlap(cut: masks.Rle, known: Known) -> float:
 def _readable(examples: Iterator[Example]) -> Iterator[tuple[Example, Image.Image]]:
     for example in examples:
         try:
-            yield example, load_image(example)
+            yield example, load_image(example).picture
         except BadSample as failure:
             files.log.warning("Skipped %s: %s.", example["id"], failure)
 

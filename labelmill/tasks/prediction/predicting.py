@@ -1,7 +1,9 @@
 """`labelmill predict`: run a trained model on images."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +12,7 @@ from labelmill.memory import keep_freed_memory, loading
 from labelmill.settings.predict import PredictSettings
 from labelmill.storage import files, images
 from labelmill.storage.examples import Example, load_image, place_of
+from labelmill.storage.exports import marked_file
 from labelmill.storage.samples import Record, Sample
 from labelmill.storage.saved import open_model
 from labelmill.storage.sources.options import is_litter
@@ -32,11 +35,34 @@ def load_predictor(path: str | os.PathLike[str], prompts: Sequence[str] = (), **
 
 
 def predict(
-    run: str | os.PathLike[str], images: Iterable[str | os.PathLike[str]], prompts: Sequence[str] = (), **settings: Any
+    run: str | os.PathLike[str],
+    images: Iterable[str | os.PathLike[str]],
+    prompts: Sequence[str] = (),
+    draw: str | os.PathLike[str] | None = None,
+    **settings: Any,
 ) -> Iterator[Record]:
-    """The records of files and folders, in order. The images are read ahead, and go in batches."""
+    """The records of files and folders, in order. With `draw`, each is also drawn to a picture in that folder."""
     examples = list(named_images(map(str, [images] if isinstance(images, str | os.PathLike) else images)))
-    return (record for _, record in predict_each(load_predictor(run, prompts, **settings), examples))
+    return (
+        record | {"picture": _draw(example, record, files.absolute(draw))} if draw and "error" not in record else record
+        for example, record in predict_each(load_predictor(run, prompts, **settings), examples)
+    )
+
+
+def write_records(records: Iterable[Record], output: str | None) -> str:
+    """As JSON Lines, to a file or else printed. If an image could not be read, it raises once all are written."""
+    count, failures = 0, []
+    with marked_file(files.absolute(output)) if output else nullcontext() as file:
+        for record in records:
+            count += 1
+            failures += [f"{record['id']}: {record['error']}"] if "error" in record else []
+            if file:
+                file.write(f"{json.dumps(record)}\n".encode())
+            else:
+                print(json.dumps(record), flush=True)
+    if failures:
+        raise LabelmillError(f"{len(failures):,} of {count:,} images could not be read. The first is {failures[0]}.")
+    return f"Wrote {count:,} records to {output}"
 
 
 def named_images(locations: Iterable[str]) -> Iterator[Example]:
@@ -59,8 +85,8 @@ def predict_each(predictor: Predictor, examples: Iterable[Example]) -> Iterator[
 
     def prepare(example: Example) -> tuple[Example, Any, Any]:
         try:
-            image = load_image(example)
-            return example, predictor.prepare(image), image.size
+            picture, size = load_image(example, predictor.side)
+            return example, predictor.prepare(picture), size
         except BadSample as failure:
             return example, failure, None
 
@@ -72,13 +98,12 @@ def predict_each(predictor: Predictor, examples: Iterable[Example]) -> Iterator[
             yield example, {"id": example["id"], **(next(records) if size else {"error": str(prepared)})}
 
 
-def draw_prediction(example: Example, record: Record, folder: str) -> str:
+def _draw(example: Example, record: Record, folder: str) -> str:
     """Never over another file: a name that is taken gets a number."""
     from labelmill.tasks.report.pictures import colour_labels, draw_record
 
-    image = load_image(example)
-    side = min(max(_DRAWN_SIDES[0], *image.size), _DRAWN_SIDES[1])
-    picture = draw_record(image, record, colour_labels(record), side, instances=True)
+    side = min(max(_DRAWN_SIDES[0], record["width"], record["height"]), _DRAWN_SIDES[1])
+    picture = draw_record(load_image(example, side).picture, record, colour_labels(record), side, instances=True)
     stem = example["url"].rpartition("/")[2].rsplit(".", 1)[0][:100]
     urls = (f"{folder}/{stem}{f'-{number}' if number > 1 else ''}.jpg" for number in range(1, 1 << 30))
     url = next(url for url in urls if files.describe(url) is None)

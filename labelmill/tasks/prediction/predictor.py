@@ -21,8 +21,8 @@ Size = tuple[int, int]
 
 
 class Predictor(ABC):
-    def __init__(self, names: list[str], settings: PredictSettings, on_gpu: bool) -> None:
-        self.names, self.settings = names, settings
+    def __init__(self, names: list[str], side: int, settings: PredictSettings, on_gpu: bool) -> None:
+        self.names, self.side, self.settings = names, side, settings
         self.batch_size = settings.run.batch_size or usual_batch_size(on_gpu)
 
     @abstractmethod

@@ -35,6 +35,7 @@ from labelmill.tasks.training.course import Course, Examples
 from labelmill.tasks.training.planning import Job
 
 _CACHED_VIEWS = 50_000  # images, which is 4 GB
+_LEAST_CROP = 0.2
 _VALIDATED_FROM = 0.2  # lower scores rank nowhere near a threshold, and would be millions
 
 
@@ -78,18 +79,20 @@ class TaggerCourse(Course[RamSettings]):
         self._caches = self._frozen and device.type == "cpu"
         self._views = lru_cache(_CACHED_VIEWS)(self._embed)
 
+    def _square(self, example: Example) -> np.ndarray:
+        return square(self.examples.image(example, self._scorer.size).picture, self._scorer.size)
+
     def _embed(self, number: int) -> Tensor:
-        return embed_views(self._scorer, [square(self.examples.image(self.examples[number]), self._scorer.size)])[
-            0
-        ].half()
+        return embed_views(self._scorer, [self._square(self.examples[number])])[0].half()
 
     def sample(self, number: int, random: Generator, progress: float) -> tuple[Any, list[int], list[str], str]:
         example = self.examples[number]
         seen: Any
         if self._frozen:
-            seen = self._views(number) if self._caches else square(self.examples.image(example), self._scorer.size)
+            seen = self._views(number) if self._caches else self._square(example)
         else:
-            seen = np.array(disturb(random_crop(self.examples.image(example), self._side, 0.2, random)[0], random))
+            picture = self.examples.image(example, self._side, _LEAST_CROP).picture
+            seen = np.array(disturb(random_crop(picture, self._side, _LEAST_CROP, random)[0], random))
         names = [
             label["name"] for label in example["labels"] if label["score"] >= self.job.parts[example["part"]].likely
         ]

@@ -46,15 +46,13 @@ class TagPredictor(Predictor):
     ) -> None:
         """`scorer` is for a network without an encoder."""
         device, precision = tags.queries.device, settings.run.precision
-        super().__init__(tags.names, settings, device.type == "cuda")
+        side = scorer.size if scorer else network.architecture.side
+        super().__init__(tags.names, side, settings, device.type == "cuda")
         self._network, self._queries, self._about, self._scorer = network, tags.queries, about, scorer
         self.thresholds = tags.thresholds.cpu()
         if settings.decide.threshold is not None:
             self.thresholds = torch.full_like(self.thresholds, settings.decide.threshold)
-        self._placement, self.side = (
-            choose_placement(precision, device),
-            scorer.size if scorer else network.architecture.side,
-        )
+        self._placement = choose_placement(precision, device)
         plain = (precision, self._placement.dtype, device.type) == ("auto", torch.float32, "cpu")
         int8 = plain and "fbgemm" in torch.backends.quantized.supported_engines
         rough = torch.float32 if len(tags.names) < _MANY_TAGS else None if int8 else self._placement.dtype

@@ -34,7 +34,7 @@ class Card(NamedTuple):
 def draw_card(likely: float, example: Example) -> Card | None:
     kept, focus = example
     try:
-        image = images.decode(fetch(kept.sample, kept.checksum))
+        image = images.decode_for(fetch(kept.sample, kept.checksum), _SIDE).picture
     except BadSample:
         return None
     chips = colour_labels(kept.record, likely, focus)
@@ -63,8 +63,8 @@ def draw_record(
 ) -> Image.Image:
     """Draws the regions of the coloured labels: every box, but each name's best mask alone, unless of `instances`."""
     colours = {chip.name: chip.colour for chip in chips if chip.colour}
-    scale = side / max(image.size)
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    scale = side / max(record["width"], record["height"])
+    size = (max(1, round(record["width"] * scale)), max(1, round(record["height"] * scale)))
     pixels = np.array(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2))
     shown = [region for region in record["regions"] if region["name"] in colours]
     best = {region["name"]: region for region in sorted(shown, key=lambda region: region["score"])}

@@ -4,6 +4,8 @@ import heapq
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from labelmill.errors import BadSample
 from labelmill.storage import images
 from labelmill.storage.samples import UNDER_THRESHOLD, Sample, fetch
@@ -73,9 +75,10 @@ class TagGallery:
         pictures = []
         for crop in sorted(self._crops[name, fate], reverse=True):
             try:
-                image = images.decode(fetch(crop.sample))
+                picture, size = images.decode_for(fetch(crop.sample), 4 * _SIDE)
             except BadSample:
                 continue
-            square = images.padded_crop(image, crop.box or (0, 0, *image.size), _SIDE)
+            box = np.divide(crop.box or (0, 0, *size), size * 2) * (picture.size * 2)
+            square = images.padded_crop(picture, box.tolist(), _SIDE)
             pictures.append((data_url(square), f"{crop.id}: {crop.reason or 'kept'}, {abs(crop.score):.2f}"))
         return pictures

@@ -1,18 +1,19 @@
 """What one kind of model adds to the shared training loop. This runs in the workers, and imports torch."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic
 
 import torch
 from numpy.random import Generator
-from PIL import Image
 from torch import Tensor
 
 from labelmill.errors import BadSample
 from labelmill.models.training.learner import Objective, Optimisation
 from labelmill.storage import files
 from labelmill.storage.examples import Example, load_image
+from labelmill.storage.images import Decoded
 from labelmill.storage.samples import Record
 from labelmill.tasks.prediction.predictor import Predictor
 from labelmill.tasks.training.planning import Job, S
@@ -31,9 +32,10 @@ class Examples:
     def __getitem__(self, number: int) -> Example:
         return self.table.slice(number, 1).to_pylist()[0]
 
-    def image(self, example: Example) -> Image.Image:
+    def image(self, example: Example, side: int, least_crop: float = 1) -> Decoded:
+        """Large enough that the share `least_crop` of its area still has `side` pixels a side."""
         try:
-            return load_image(example)
+            return load_image(example, round(side / math.sqrt(least_crop)) if least_crop else 0)
         except BadSample as failure:
             self.failures[example["id"]] = str(failure)
             raise

@@ -104,8 +104,8 @@ class DetectorCourse(Course[YoloWorldSettings]):
 
     def _read_scene(self, number: int) -> Scene:
         example = self.examples[number]
-        image = self.examples.image(example)
-        pixels = fit_within(np.asarray(image), self._side)
+        image = self.examples.image(example, self._side)
+        pixels = fit_within(np.asarray(image.picture), self._side)
         size, frame = pixels.shape[1::-1], frame_of(example, image.size)
         regions = [one for one in example["regions"] if not one["crowd"] and one["name"] in self._names]
         boxes = np.array([one["box"] for one in regions]).reshape(-1, 4) * np.tile(np.divide(size, frame), 2)

@@ -25,8 +25,7 @@ from labelmill.tasks.yolo_world.saved import SavedDetector
 class BoxPredictor(Predictor):
     def __init__(self, folded: Folded, names: list[str], side: int, settings: PredictSettings) -> None:
         device, decide = folded.texts.device, settings.decide
-        super().__init__(names, settings, device.type == "cuda")
-        self._side = settings.run.resolution or side
+        super().__init__(names, settings.run.resolution or side, settings, device.type == "cuda")
         threshold = DEFAULT_THRESHOLD if decide.threshold is None else decide.threshold
         self._selection = Selection(threshold, decide.nms_iou, decide.max_boxes)
         self._network: Callable[[Tensor], Outputs]
@@ -37,7 +36,7 @@ class BoxPredictor(Predictor):
             self._network, self._like = folded.for_speed(dtype), torch.empty(0, device=device, dtype=dtype)
 
     def prepare(self, image: Image.Image) -> np.ndarray:
-        return fit_within(np.asarray(image), self._side)
+        return fit_within(np.asarray(image), self.side)
 
     def process(self, prepared: Sequence[Any], sizes: Sequence[Size]) -> list[Record]:
         return list(map(self._record, detect(self._network, self._like, prepared, self._selection), sizes))
