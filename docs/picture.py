@@ -12,6 +12,7 @@ import skimage.data
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import labelmill
+from labelmill.storage.images import Decoded
 from labelmill.tasks.report.pictures import colour_labels, draw_record
 
 HEIGHT, GAP = 330, 14
@@ -38,7 +39,8 @@ def panel(folder, flow, photo, column, value, shown):
     (folder / "source.csv").write_text(f'path,{column}\nphoto.png,"{value}"\n')
     image, record = labelmill.open_dataset(flow(folder / "source.csv", folder / flow.__name__).output)[0]
     labels = [label for label in record["labels"] if label["score"] >= 0.3]
-    picture = draw_record(image, record, colour_labels({"labels": labels}), HEIGHT * max(image.size) // image.height)
+    side = HEIGHT * max(image.size) // image.height
+    picture = draw_record(Decoded(image, image.size), record, colour_labels({"labels": labels}), side)
     framed = Image.new("RGB", (picture.width + GAP, HEIGHT + 130), "white")
     framed.paste(picture, (GAP // 2, 32))
     found = ", ".join(f"{label['name']} {label['score']:.2f}" for label in labels)

@@ -90,6 +90,16 @@ def test_a_dataset_is_a_source_and_crops_are_scored(grounded, tmp_path):
         )
 
 
+def test_later_captions_add_their_new_phrases_without_spans(grounded, tmp_path):
+    captions = ["A cup of espresso", "It is hot", "Two cups, and a spoon"]
+    rows = "".join(f'{grounded}/source/coffee.jpg,"{caption}"\n' for caption in captions)
+    (tmp_path / "source.csv").write_text(f"path,caption\n{rows}")
+    labelmill.ground_captions(tmp_path / "source.csv", tmp_path / "out", phrases={"every_caption": True}, **ONE_WORKER)
+    dataset = labelmill.open_dataset(tmp_path / "out")
+    spans = {region["name"]: region["span"] for region in dataset[0][1]["regions"]}
+    assert sorted(dataset.classes) == ["cup", "espresso", "spoon"] and (spans["cup"], spans["spoon"]) == ([2, 5], None)
+
+
 def test_a_fixed_list_on_bare_images_with_grounding_dino(engine, tiny_grounders, siglip, tmp_path):
     ids = make_source(tmp_path / "source", 2)
     with pytest.raises(LabelmillError, match=r"has no captions.*phrases\.fixed"):

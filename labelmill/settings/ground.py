@@ -8,6 +8,8 @@ class PhraseSettings(Section):
     """Look for these phrases in every image, instead of a caption's: a list, or text with commas."""
     file: Location | None = None
     """The same, from a text file with one phrase per line."""
+    every_caption: bool = False
+    """Look for the phrases of all of an image's captions, and not of the first alone."""
     from_labels: bool = False
     """Look for each image's existing labels or tags, instead of its caption's phrases."""
     parser: Location = "en_core_web_sm"

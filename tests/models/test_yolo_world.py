@@ -116,6 +116,16 @@ def test_lambda_zero_trains_the_embeddings_but_not_the_boxes():
     assert all(one.grad.any() for one in model.embeddings.parameters())
 
 
+def test_an_object_with_two_names_is_a_positive_of_both():
+    boxes = torch.tensor([[[8.0, 8, 56, 56], [8, 8, 57, 56], [8, 8, 30, 56], [0, 0, 0, 0]]])
+    outputs = detector()(torch.rand(1, 3, 64, 64), inputs()[1])
+    logits = torch.full_like(outputs.logits, -10, requires_grad=True)
+    targets = Targets(boxes, torch.tensor([[1, 2, 3, 0]]), torch.ones(1))
+    detection_losses(outputs._replace(logits=logits), targets, 64)["contrastive"].backward()
+    blank, man, skier, part = (logits.grad[0] < 0).T[:4]
+    assert man.any() and torch.equal(man, skier) and not (man & part).any() and not blank.any()
+
+
 def test_an_image_without_boxes_costs_only_its_false_scores():
     outputs = detector(masks=True)(torch.rand(1, 3, 64, 64), inputs()[1])
     nothing = Targets(torch.zeros(1, 1, 4), torch.zeros(1, 1).long(), torch.ones(1), torch.zeros(1, 1, 16, 16).bool())

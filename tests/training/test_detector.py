@@ -90,8 +90,9 @@ def test_large_turned_photos_are_learnt_and_predicted_at_their_true_size(run, sh
     for one in content["annotations"]:
         one["bbox"] = [10 * value for value in one["bbox"]]
     (source := tmp_path / "large.json").write_text(json.dumps(content))
-    options = {"epochs": 10, "rate": 2e-3, "mosaic": 0, "zoom": 0.1}
-    assert train(source, tmp_path / "run", tiny_clip, model={"init": run}, train=options).metrics["AP50"] > 0.7
+    summary = train(source, tmp_path / "run", tiny_clip, model={"init": run}, train={"mosaic": 0, "zoom": 0.1})
+    first_step = json.loads((tmp_path / "run/metrics.json").read_text())["training"][0]
+    assert summary.metrics["AP50"] > 0.8 and first_step["iou"] < 2  # a misplaced box costs up to 7.5
     (small,) = labelmill.predict(run, shapes.parent / "images/0-0000.jpg")
     (large,) = labelmill.predict(run, tmp_path / "images/0-0000.jpg", draw=tmp_path)
     best = [10 * value for value in small["regions"][0]["box"]]

@@ -4,6 +4,7 @@ A pixel's state is its spin: P(object) - P(background). All masks of an image sh
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ def refine_batch(images: Tensor, masks: Tensor) -> Tensor:
         return torch.cat(list(map(on_device.solve, images.split(count), masks.split(count))))
     from labelmill.models.crf import on_cpu
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        solved = threads.map(on_cpu.solve, images.contiguous().numpy(), masks.contiguous().numpy())
+    with ThreadPoolExecutor(count := min(len(images), torch.get_num_threads())) as threads:
+        each: Any = threads.map if count > 1 else map  # a new thread's memory is slow to touch
+        solved = each(on_cpu.solve, images.contiguous().numpy(), masks.contiguous().numpy())
         return torch.stack(list(map(torch.from_numpy, solved)))

@@ -13,6 +13,7 @@ from labelmill.models.yolo_world.network import BINS, Outputs, decode_boxes, gri
 
 _TOP_POINTS, _ALPHA, _BETA = 10, 0.5, 6
 _EPS = 1e-9
+_SAME_BOX = 0.03  # how far its edges may differ, as a share of its sides
 
 
 class Targets(NamedTuple):
@@ -77,8 +78,8 @@ def detection_losses(outputs: Outputs, targets: Targets, side: int) -> dict[str,
     positives = assign(outputs.logits, decode_boxes(outputs.sides.detach(), centres, strides), centres, targets)
     image, point, box, quality = positives
     total = mean_over_workers(quality.sum()).clamp(min=1)
-    logits = outputs.logits.float()
-    contrastive = F.softplus(logits).sum() - (quality * logits[image, point, targets.texts[image, box]]).sum()
+    logits, named = outputs.logits.float(), _names_of_boxes(targets, outputs.logits.shape[2])
+    contrastive = F.softplus(logits).sum() - (quality[:, None] * named[image, box] * logits[image, point]).sum()
 
     sides, truths = outputs.sides[image, point].float(), targets.boxes[image, box]
     centres, strides, weights = centres[point], strides[point], quality * targets.exact[image] / total
@@ -92,6 +93,16 @@ def detection_losses(outputs: Outputs, targets: Targets, side: int) -> dict[str,
         "dfl": 1.5 * (weights * focal).sum(),
     }
     return losses if targets.masks is None else losses | {"mask": _mask_loss(outputs, targets, positives)}
+
+
+def _names_of_boxes(targets: Targets, vocabulary: int) -> Tensor:
+    """1 or 0, [B, G, C]. One object may be boxed as "man" and as "skier", and neither is then a negative on it."""
+    boxes = targets.boxes[:, :, None]
+    slack = _SAME_BOX * (boxes[..., 2:] - boxes[..., :2]).tile(2)
+    same = ((boxes - targets.boxes[:, None]).abs() <= slack).all(3).float()
+    return same.new_zeros(*same.shape[:2], vocabulary).scatter_reduce_(
+        2, targets.texts[:, None].expand_as(same), same, "amax"
+    )
 
 
 def _mask_loss(outputs: Outputs, targets: Targets, positives: Positives) -> Tensor:

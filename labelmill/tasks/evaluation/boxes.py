@@ -66,8 +66,9 @@ def score_boxes(
         true_boxes: dict[str | None, list[list[float]]] = {}
         for annotation in image.annotations:
             true_boxes.setdefault(coco.category(annotation), []).extend(_corners(url, annotation, image.fields, row))
-        words = words_of(next(iter(row["captions"]), ""))
-        named = {name_of(words[: end + 1]) for end in range(len(words))} if from_captions else sought
+        captions = map(words_of, row["captions"][: None if phrases.get("every_caption") else 1])
+        endings = (words[: end + 1] for words in captions for end in range(len(words)))
+        named = set(map(name_of, endings)) if from_captions else sought
         mentioned = (named & true_boxes.keys()) - ignored
         mentions, images = mentions + len(mentioned), images + 1
         for box in (*row["regions"], *row["dropped"]):

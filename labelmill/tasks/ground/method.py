@@ -45,8 +45,9 @@ def plan_grounding(run: Run[GroundSettings]) -> Method:
             f"{run.source} has no captions. Say what to look for: phrases.fixed=dog,cat or phrases.from_labels=true."
         )
     with run.timed("Get the models"):
-        parsing = ParseCaptions(find_parser(settings.phrases.parser)) if queries.from_captions else None
-        if parsing:
+        parsing = None
+        if queries.from_captions:
+            parsing = ParseCaptions(find_parser(settings.phrases.parser), settings.phrases.every_caption)
             run.models[parsing.parser.name] = parsing.parser
         grounder, scorer = get_grounder(run, settings.grounder.model), run.weights(settings.scorer.model).as_scorer()
     make_plan(run, found)

@@ -1,12 +1,13 @@
 """What is looked for in each image: its caption's phrases, its labels, or a fixed list."""
 
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import ClassVar
 
 import pyarrow as pa
 
 from labelmill.models.grounding.parser import Parser
-from labelmill.models.grounding.phrases import MAX_CAPTION_CHARACTERS, PhraseFinder
+from labelmill.models.grounding.phrases import MAX_CAPTION_CHARACTERS, Phrase, PhraseFinder
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
 from labelmill.tasks.stage import Item, Stage
@@ -22,6 +23,7 @@ class ParseCaptions(Stage):
     columns: ClassVar = [("phrases", pa.list_(_PHRASE))]
 
     parser: Parser
+    every_caption: bool
 
     def load(self) -> None:
         self._find = PhraseFinder(self.parser.name)
@@ -30,8 +32,22 @@ class ParseCaptions(Stage):
         return bool(sample.captions and len(sample.captions[0]) <= MAX_CAPTION_CHARACTERS)
 
     def process(self, batch: list[Item]) -> list[Row]:
-        found = self._find([(item.sample.captions or [""])[0] for item in batch])
-        return [{"phrases": [phrase._asdict() for phrase in phrases]} for phrases in found]
+        captions = list(map(self._captions, batch))
+        found = iter(self._find([caption for own in captions for caption in own]))
+        return [{"phrases": _merged(*islice(found, len(own)))} for own in captions]
+
+    def _captions(self, item: Item) -> list[str]:
+        wanted = (item.sample.captions or [])[: None if self.every_caption else 1]
+        return [caption for caption in wanted if len(caption) <= MAX_CAPTION_CHARACTERS]
+
+
+def _merged(first: list[Phrase], *others: list[Phrase]) -> list[Row]:
+    """Later captions add what is new. It has no span, because spans are of the first caption."""
+    phrases = [phrase._asdict() for phrase in first]
+    for phrase in chain(*others):
+        if not any(phrase.singular == one["singular"] or phrase.text == one["text"] for one in phrases):
+            phrases.append(phrase._asdict() | {"start": None, "end": None})
+    return phrases
 
 
 @dataclass(frozen=True)

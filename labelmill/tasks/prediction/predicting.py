@@ -103,7 +103,7 @@ def _draw(example: Example, record: Record, folder: str) -> str:
     from labelmill.tasks.report.pictures import colour_labels, draw_record
 
     side = min(max(_DRAWN_SIDES[0], record["width"], record["height"]), _DRAWN_SIDES[1])
-    picture = draw_record(load_image(example, side).picture, record, colour_labels(record), side, instances=True)
+    picture = draw_record(load_image(example, side), record, colour_labels(record), side, instances=True)
     stem = example["url"].rpartition("/")[2].rsplit(".", 1)[0][:100]
     urls = (f"{folder}/{stem}{f'-{number}' if number > 1 else ''}.jpg" for number in range(1, 1 << 30))
     url = next(url for url in urls if files.describe(url) is None)

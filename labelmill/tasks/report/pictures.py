@@ -34,7 +34,7 @@ class Card(NamedTuple):
 def draw_card(likely: float, example: Example) -> Card | None:
     kept, focus = example
     try:
-        image = images.decode_for(fetch(kept.sample, kept.checksum), _SIDE).picture
+        image = images.decode_for(fetch(kept.sample, kept.checksum), _SIDE)
     except BadSample:
         return None
     chips = colour_labels(kept.record, likely, focus)
@@ -59,13 +59,13 @@ def colour_labels(record: Record, likely: float = 0, focus: str | None = None) -
 
 
 def draw_record(
-    image: Image.Image, record: Record, chips: list[Chip], side: int = _SIDE, instances: bool = False
+    image: images.Decoded, record: Record, chips: list[Chip], side: int = _SIDE, instances: bool = False
 ) -> Image.Image:
     """Draws the regions of the coloured labels: every box, but each name's best mask alone, unless of `instances`."""
     colours = {chip.name: chip.colour for chip in chips if chip.colour}
-    scale = side / max(record["width"], record["height"])
-    size = (max(1, round(record["width"] * scale)), max(1, round(record["height"] * scale)))
-    pixels = np.array(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2))
+    scale = side / max(image.size)
+    size = (max(1, round(image.size[0] * scale)), max(1, round(image.size[1] * scale)))
+    pixels = np.array(image.picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=2))
     shown = [region for region in record["regions"] if region["name"] in colours]
     best = {region["name"]: region for region in sorted(shown, key=lambda region: region["score"])}
     shown = [region for region in shown if instances or not region.get("mask") or best[region["name"]] is region]
