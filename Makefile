@@ -20,10 +20,8 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --editable $(1) \
 demo: .venv/installed
 	$(BIN)/labelmill demo
 
-# With MARKS= it runs the slow tests too.
-MARKS = not slow
 test: .venv/installed-dev
-	$(BIN)/pytest -m "$(MARKS)"
+	$(BIN)/pytest -m "not slow"
 
 # Needs minio and chromium on PATH or in .tools/bin; the tests that lack one are skipped.
 test-slow: .venv/installed-dev

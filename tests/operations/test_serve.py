@@ -84,7 +84,8 @@ def test_a_dataset_is_exported_and_verified_by_deployments(served):
 def test_a_deployment_writes_a_models_predictions(served):
     tiny = {"model": {"name": "test_resnet", "resolution": 32}, "train": {"epochs": 1}}
     run, output = served.folder / "classifier", served.folder / "predictions.jsonl"
-    train_here("train-classifier", make_source(served.folder / "few", 8), run, **tiny)
+    make_source(served.folder / "few", 8)
+    train_here("train-classifier", served.folder / "few", run, **tiny)
     parameters = {"run": str(run), "images": str(served.folder / "photos"), "output": str(output)}
     served.wait(served.submit("predict", **parameters).json()["id"], "COMPLETED")
     assert [len(json.loads(line)["labels"]) > 0 for line in output.read_text().splitlines()] == [True] * 10
