@@ -17,6 +17,7 @@ import labelmill
 from benchmarks.ground import write_table
 from benchmarks.measure import coco_part
 from benchmarks.timing import race
+from labelmill.models.calibration import nearest_calibration
 from labelmill.models.device import choose_placement
 from labelmill.models.scorer import Scorer
 from labelmill.models.weights import fetch_weights
@@ -32,6 +33,7 @@ from labelmill.tasks.tags.decide import Rules, decide
 from labelmill.tasks.tags.vocabulary import Vocabulary, read_tags
 
 FITTED, TRAINED = 700, 1100  # cleaning was calibrated on the first 700 images
+WEIGHTS = nearest_calibration("tag-images", []).weights
 COCO, FOLDER = map(Path, sys.argv[2:4])
 INSTANCES, ALIASES = str(COCO / "instances.json"), str(COCO / "aliases.json")
 TRUTH, NAME_OF = read_instances(INSTANCES, ALIASES, [])
@@ -96,7 +98,9 @@ def rules():
     for name, row in rows.items():
         believed = [tag if sure >= 0.1 else -1 for tag, sure in zip(row["region_tags"] or (), row["confidences"] or ())]
         for title, literal, seen in (("paper", True, row | {"region_tags": believed}), ("default", False, row)):
-            for tag in decide(Rules(0.7, literal, 0.1), vocabulary, Sample(name, captions=[""]), seen).dropped:
+            for tag in decide(
+                Rules(0.7, literal, 0.1, WEIGHTS["cleaning"]), vocabulary, Sample(name, captions=[""]), seen
+            ).dropped:
                 if tag["reason"] != UNDER_THRESHOLD and (own := NAME_OF(words_of(tag["name"]))) not in (None, "person"):
                     counts[title, tag["reason"], "right" if own in PRESENT[name] else "wrong"] += 1
     print(*(f"{key}: {count}" for key, count in sorted(counts.items())), sep="\n")
@@ -142,7 +146,8 @@ def ablation():
         [embed_views(scorer, [square(Image.open(COCO / "images" / one).convert("RGB"), 224)]) for one in unseen]
     )
     plain = views[:, 0] @ scorer.embed_texts([f"a photo of a {name}." for name in names]).T
-    for title, logits in (("SigLIP zero-shot", plain), ("our zero-shot", TagScorer(scorer, names).odds(views))):
+    ours = TagScorer(scorer, names, WEIGHTS["zero-shot"]).odds(views)
+    for title, logits in (("SigLIP zero-shot", plain), ("our zero-shot", ours)):
         print(f"{title}: mAP {mean_ap(logits.double().sigmoid().numpy(), truths):.3f}")
 
 

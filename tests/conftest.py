@@ -15,7 +15,7 @@ import pytest  # noqa: E402
 from labelmill.errors import LabelmillError  # noqa: E402
 from labelmill.flows.server import NO_TELEMETRY  # noqa: E402
 from labelmill.models.weights import fetch_weights  # noqa: E402
-from tests.helpers import program  # noqa: E402
+from tests.helpers import program, unavailable  # noqa: E402
 
 os.environ.update(NO_TELEMETRY)  # for the prefect command too
 
@@ -38,6 +38,13 @@ def engine():
         yield
 
 
+@pytest.fixture
+def job(tmp_path):
+    from tests.toy_job import ToyJob
+
+    return ToyJob(tmp_path)
+
+
 def random_models():
     import torch
 
@@ -47,21 +54,21 @@ def random_models():
     return random_models
 
 
-def weights_or_skip(model):
+def real_weights(model):
     try:
         return fetch_weights(model)
     except LabelmillError as error:
-        pytest.skip(str(error))
+        unavailable(str(error))
 
 
 @pytest.fixture(scope="session")
 def siglip():
-    return weights_or_skip("timm/ViT-B-16-SigLIP")
+    return real_weights("timm/ViT-B-16-SigLIP")
 
 
 @pytest.fixture(scope="session")
 def owlvit():
-    return weights_or_skip("google/owlvit-base-patch32")
+    return real_weights("google/owlvit-base-patch32")
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,8 @@ from PIL import Image
 import labelmill
 from labelmill.storage import files
 from labelmill.storage.verify import find_faults
+from labelmill.tasks.cluster import Layout
+from labelmill.tasks.worker import Worker
 
 ROOT = Path(__file__).parent.parent
 
@@ -109,7 +111,12 @@ def cli(*arguments, **options):
 
 def program(name):
     path = shutil.which(name, path=os.pathsep.join([str(ROOT / ".tools/bin"), f"{sys.prefix}/bin", os.environ["PATH"]]))
-    return path or pytest.skip(f"{name} is not installed")
+    return path or unavailable(f"{name} is not installed")
+
+
+def unavailable(reason):
+    """Skip a test that lacks a model or a program. In CI it fails, or a broken download would pass for green."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def listening_addresses(process):
@@ -171,3 +178,22 @@ def weights_of(run):
     from safetensors.torch import load_file
 
     return load_file(Path(run, "model.safetensors"))
+
+
+class OwnProcess:
+    """A pool whose one worker is this process."""
+
+    layout = Layout(1, 1, 0)
+
+    def __init__(self):
+        self._worker = Worker(1, 4)
+
+    def map(self, stage, jobs):
+        self._worker.load(stage)
+        return [(job, self._worker.run(job)) for job in jobs]
+
+    def call(self, function, title):
+        return function()
+
+    def close(self):
+        pass

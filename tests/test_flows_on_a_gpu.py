@@ -12,31 +12,12 @@ from benchmarks.shapes import make_shapes
 from labelmill.flows.steps import LAUNCH
 from labelmill.models import heads
 from labelmill.settings import FLOWS
-from labelmill.tasks.cluster import Layout
 from labelmill.tasks.run import Launch
-from labelmill.tasks.worker import Worker
 from tests.gpu.conftest import on_both  # noqa: F401
-from tests.helpers import records, train_here
+from tests.helpers import OwnProcess, records, train_here
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 EVERYTHING = {"decide": {"threshold": 0}, "run": {"precision": "float32"}, "preset": "cpu"}
-
-
-class OwnProcess:
-    layout = Layout(1, 1, 0)
-
-    def __init__(self):
-        self._worker = Worker(1, 4)
-
-    def map(self, stage, jobs):
-        self._worker.load(stage)
-        return [(job, self._worker.run(job)) for job in jobs]
-
-    def call(self, function, title):
-        return function()
-
-    def close(self):
-        pass
 
 
 @pytest.fixture

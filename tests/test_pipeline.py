@@ -16,52 +16,10 @@ import labelmill
 from labelmill.cli import main
 from labelmill.errors import LabelmillError
 from labelmill.storage.output import claim
-from tests.helpers import assert_accounts_for, batches, make_source, processed, records, rejects, snapshot
+from tests.helpers import assert_accounts_for, batches, make_source, records, rejects, snapshot
 from tests.toy import run_toy
 
 pytestmark = pytest.mark.usefixtures("engine")
-
-
-class Job:
-    """A source of 60 images, and runs over it."""
-
-    def __init__(self, folder):
-        self.folder, self.source, self.output = folder, folder / "source", folder / "out"
-        self.ids = make_source(self.source, 60)
-
-    def __call__(self, toy=None, run=None, write=None, **settings):
-        (self.folder / "batches").unlink(missing_ok=True)
-        return run_toy(
-            self.source,
-            settings.pop("output", self.output),
-            toy={"journal": str(self.folder), **(toy or {})},
-            run={"shard_size": 8, **(run or {})},
-            write={"shard_mb": 0.012, **(write or {})},
-            **settings,
-        )
-
-    @property
-    def processed(self):
-        return sorted(processed(self.folder))
-
-    def tars(self):
-        return [self.output / tar["url"] for tar in labelmill.open_dataset(self.output).index["shardlist"]]
-
-    def expected(self, threshold=0.5):
-        """The names that each readable image should get, worked out without the pipeline."""
-        paths = self.source.glob("*/*.jpg")
-        red = {path: Image.open(path).getpixel((0, 0))[0] / 255 >= threshold for path in paths}
-        return {f"{path.parent.name}/{path.name}": [path.parent.name] + ["red"] * red[path] for path in red}
-
-    def labels(self, output=None):
-        return {
-            name: [one["name"] for one in record["labels"]] for name, record in records(output or self.output).items()
-        }
-
-
-@pytest.fixture
-def job(tmp_path):
-    return Job(tmp_path)
 
 
 def test_webdataset_reads_even_shuffled_tars_of_the_sources_own_bytes(job):
@@ -238,12 +196,6 @@ def test_an_image_swapped_after_labelling_never_gets_the_old_labels(job):
 def test_a_worker_killed_mid_shard_loses_nothing(job):
     job(toy={"die_once_on": job.ids[17]})
     assert (job.folder / "died").exists() and job.labels() == job.expected()
-
-
-def test_an_image_that_always_kills_its_worker_is_isolated(job):
-    job(toy={"poison": job.ids[17]}, run={"shard_size": 4})
-    assert rejects(job.output) == {job.ids[17]: "it brought down every worker that tried it: its process died"}
-    assert job.labels() == {name: labels for name, labels in job.expected().items() if name != job.ids[17]}
 
 
 def test_a_model_that_always_fails_fails_the_run_with_its_cause(job):

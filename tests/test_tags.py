@@ -10,6 +10,7 @@ from PIL import Image
 
 import labelmill
 from labelmill.errors import LabelmillError
+from labelmill.models.calibration import nearest_calibration
 from labelmill.models.ram.terms import TermFinder
 from labelmill.settings.tags import VocabularySettings
 from labelmill.storage.samples import Sample
@@ -21,6 +22,7 @@ from labelmill.tasks.tags.vocabulary import Tag, Vocabulary, read_tags
 from tests.helpers import assert_accounts_for, command, make_source, photo, records, train_here, weights_of
 
 ONE = {"run": {"workers": 1}}
+CLEANING = nearest_calibration("tag-images", []).weights["cleaning"]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +71,7 @@ def test_the_vocabulary_survives_a_spreadsheet(tmp_path):
         == tags
     )
     (tmp_path / "bad.csv").write_text("name,kind\ndog,animal\n")
-    with pytest.raises(LabelmillError, match="row 2: the kind 'animal'"):
+    with pytest.raises(LabelmillError, match="dog: the kind 'animal'"):
         read_tags(str(tmp_path / "bad.csv"), "utf-8")
 
 
@@ -98,7 +100,7 @@ def judged(rules, regions, odds=-1.0, kind="object"):
 
 
 def test_the_papers_rules():
-    rules = Rules(0.5, True, 0.3)
+    rules = Rules(0.5, True, 0.3, CLEANING)
     assert (
         judged(rules, [(1, 2), (-1, 0.5), (1, 0.5)])
         == judged(rules, [], odds=1)
@@ -111,7 +113,7 @@ def test_the_papers_rules():
         NO_REGION,
     ]
     assert judged(rules._replace(threshold=0), []) == judged(rules._replace(sure=None), []) == "kept"
-    assert judged(Rules(0.7, False, 0.1), [(1, 2)]) == "kept"
+    assert judged(Rules(0.7, False, 0.1, CLEANING), [(1, 2)]) == "kept"
 
 
 @pytest.fixture(scope="module")
@@ -257,7 +259,9 @@ def test_a_named_person_needs_a_box_but_not_the_scorers_vote():
     row = {"caption_tags": [[0, 1]], "new_caption": None, "candidates": [0, 1], "odds": [-5.0, -5.0]}
     boxes = {"region_tags": [0, 1], "confidences": [0.1, 0.1], "region_odds": [-5.0, -5.0], "strangeness": [0, 0]}
     boxed, bare = (
-        decide(Rules(0.7, False, 0.1), vocabulary, Sample("a", captions=["a man with a kite"]), row | regions).labels
+        decide(
+            Rules(0.7, False, 0.1, CLEANING), vocabulary, Sample("a", captions=["a man with a kite"]), row | regions
+        ).labels
         for regions in (boxes | {"corners": [[0, 0, 9, 9]] * 2}, {})
     )
     assert [label["name"] for label in boxed] == ["man"] and bare == []

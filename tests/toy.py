@@ -24,10 +24,12 @@ from labelmill.tasks.stage import Stage
 
 class Behaviour(Section):
     threshold: float = 0.5
+    least_redness: float = 0  # images under it are rejected
     journal: str | None = None  # a folder; each batch appends a line of JSON to `batches` in it
     seconds: float = 0  # per image
     poison: str = "nothing"  # ids that hold this kill their worker
     broken: str = "nothing"  # ids that hold this raise an exception
+    hang_on: str = "nothing"
     die_once_on: str | None = None
     largest_batch: int = 1000
     without_images: bool = False  # then the stage counts as long enough for an actor on each CPU
@@ -64,6 +66,8 @@ class Redness(Stage):
             os.kill(os.getpid(), signal.SIGKILL)
         if any(behaviour.poison in name for name in ids):
             os.kill(os.getpid(), signal.SIGKILL)
+        if behaviour.hang_on in ids:
+            time.sleep(3600)
         time.sleep(behaviour.seconds * len(batch))
         if behaviour.journal:
             self._note(ids, started)
@@ -97,6 +101,8 @@ def _steps(run):
     del found
 
     def decide(sample, row):
+        if row["redness"] < run.settings.toy.least_redness:
+            return Verdict(reason="it is not red enough")
         labels = [{"name": sample.label, "index": indices[sample.label], "score": 1.0, "source": "original"}]
         red = {"name": "red", "index": 0, "score": row["redness"], "source": "region"}
         return Verdict([*labels, red] if row["redness"] >= threshold else labels)
@@ -104,7 +110,7 @@ def _steps(run):
     if blind := run.settings.toy.without_images:
         pool._SAMPLES_WORTH_NEW_ACTORS = 1
     redness = stage_step(run, (Blind if blind else Redness)(run.settings.toy))
-    return step("Publish", publish)(run, Decider([redness], ["redness"], decide, classes, indices))
+    return step("Publish", publish)(run, Decider([redness], ["redness"], decide, classes, indices, threshold))
 
 
 def __getattr__(name):

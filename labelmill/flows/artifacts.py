@@ -48,20 +48,21 @@ def progress(title: str, total: int, done: int) -> Iterator[Advance]:
         show()
 
 
-def publish_summary(summary: Outcome) -> None:
+def publish_summary(flow: str, summary: Outcome) -> None:
     paragraphs = [plain_text(line) for line in (*summary.lines(), *summary.notes)]
     steps = [
         f"| {title} | {duration(timing.seconds)} | {timing.computed:,} | {timing.cached:,} |"
         for title, timing in summary.steps.items()
     ]
     table = "\n".join(["| Step | Time | Samples done | From the cache |", "|---|---|---|---|", *steps])
-    artifacts.create_markdown_artifact("\n\n".join([*paragraphs, table]), key="summary", description="Summary")
+    artifacts.create_markdown_artifact("\n\n".join([*paragraphs, table]), key=f"{flow}-summary", description="Summary")
     for picture, names in summary.pictures:
         artifacts.create_image_artifact(picture, description=plain_text(names))
 
 
-def publish_lines(lines: list[str]) -> None:
-    artifacts.create_markdown_artifact("\n\n".join(plain_text(line.strip()) for line in lines), description="Result")
+def publish_lines(flow: str, lines: list[str]) -> None:
+    text = "\n\n".join(plain_text(line.strip()) for line in lines)
+    artifacts.create_markdown_artifact(text, key=f"{flow}-result", description="Result")
 
 
 def plain_text(text: str) -> str:

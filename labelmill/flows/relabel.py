@@ -20,6 +20,6 @@ def flow(run: Run[RelabelSettings]) -> Summary:
     taught = stage_step(run, method.teacher, regions)
     scored = stage_step(run, method.scorer, regions)
     labeler = step(TITLE, fit_labeler)(run, method, regions, taught, scored)
-    named = stage_step(run, NameMasks(labeler, run.settings.labeler.calibrate), regions, taught, scored)
+    named = stage_step(run, NameMasks(labeler, method.calibration), regions, taught, scored)
     decider = relabel_decider(run, method.classes, regions, taught, scored, named)
     return step("Decide and publish", publish)(run, decider)

@@ -28,6 +28,10 @@ NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _READY = b"labelmill: ready\n"
+_FORBIDDEN = (
+    b"HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
+    b"This server is another user's. To share it, they set PREFECT_SERVER_API_AUTH_STRING=user:password.\n"
+)
 
 
 class Server:
@@ -89,6 +93,27 @@ def same_origin_only(app: Callable[..., Awaitable[None]], loopback: bool) -> Cal
     return guarded
 
 
+def _own_user_only() -> Any:
+    """uvicorn's HTTP protocol, but it hangs up on other users of the machine before it parses their request."""
+    from uvicorn.protocols.http.h11_impl import H11Protocol
+
+    from labelmill.flows.peers import is_own_connection
+
+    class Protocol(H11Protocol):
+        _own: bool | None = None
+
+        def data_received(self, data: bytes) -> None:
+            if self._own is None:
+                client, server = (self.transport.get_extra_info(end) for end in ("peername", "sockname"))
+                self._own = bool(client) and is_own_connection(client[:2], server[:2])
+            if self._own:
+                return super().data_received(data)
+            self.transport.write(_FORBIDDEN)
+            return self.transport.close()
+
+    return Protocol
+
+
 def _serve(listener: socket.socket, throwaway: bool) -> None:
     def leave_with_parent() -> None:
         os.read(0, 1)
@@ -100,13 +125,16 @@ def _serve(listener: socket.socket, throwaway: bool) -> None:
     with loading():
         import uvicorn
         from prefect.server.api.server import create_app
+        from prefect.settings import get_current_settings
 
         if throwaway:
             _create_database(Path(os.environ["PREFECT_HOME"], "prefect.db"))
         app = create_app(ephemeral=throwaway, final=True)
         gc.freeze()
     guarded = same_origin_only(app, loopback=listener.getsockname()[0] in LOOPBACK)
-    server = uvicorn.Server(uvicorn.Config(guarded, log_level="error", interface="asgi3", timeout_graceful_shutdown=3))
+    protocol = "auto" if get_current_settings().server.api.auth_string else _own_user_only()
+    config = uvicorn.Config(guarded, http=protocol, log_level="error", interface="asgi3", timeout_graceful_shutdown=3)
+    server = uvicorn.Server(config)
 
     def announce() -> None:
         while not server.started:

@@ -5,15 +5,18 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar
 
 import prefect
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import TerminationSignal
+from prefect.states import Cancelled, State
 
 from labelmill.errors import LabelmillError
 from labelmill.flows.artifacts import progress, publish_summary
 from labelmill.flows.logs import logging_to
 from labelmill.settings.base import FlowSettings, LabellingSettings
+from labelmill.settings.forms import NoNullDefault
 from labelmill.storage.cache import DamagedResult, discard_damaged
 from labelmill.storage.files import log
 from labelmill.tasks.cluster import Cluster
@@ -38,12 +41,23 @@ def step(title: str, function: Callable[P, T]) -> Callable[P, T]:
 
     def run_step(*arguments: P.args, **options: P.kwargs) -> T:
         results: list[T] = []  # kept out of Prefect, which would search and copy the arguments and the result
+        stops: list[TerminationSignal] = []
 
-        def work() -> None:
-            results.append(function(*arguments, **options))
+        def work() -> State | None:
+            try:
+                results.append(function(*arguments, **options))
+            except (TerminationSignal, SystemError) as error:
+                stop = error.__cause__ if isinstance(error, SystemError) else error  # Ray wraps what interrupts it
+                if not isinstance(stop, TerminationSignal):
+                    raise
+                stops.append(stop)
+                return Cancelled(message="The run was stopped.")
+            return None
 
         task = prefect.task(name=title, task_run_name=title, cache_policy=NO_CACHE, persist_result=False)(work)
         state = task(wait_for=_LAST_STEP.get(), return_state=True)
+        if stops:
+            raise stops[0]
         state.result()
         _LAST_STEP.set([state])
         return results[0]
@@ -80,7 +94,7 @@ def declared_flow(name: str, declared: type[FlowSettings]) -> Callable[[Callable
                 except DamagedResult as error:
                     log.warning("%s Starting again, to make it anew.", error)
                     summary = attempt(settings, launch)
-            publish_summary(summary)
+            publish_summary(name, summary)
             return summary
 
         def attempt(settings: Any, launch: Launch) -> Outcome:
@@ -109,7 +123,7 @@ def declared_flow(name: str, declared: type[FlowSettings]) -> Callable[[Callable
 def _parameter(name: str, field: Any) -> inspect.Parameter:
     # A section starts empty: filled in, its values would count as the user's and overrule the preset.
     default: object = inspect.Parameter.empty if field.is_required() else None if field.default is None else {}
-    annotation = field.rebuild_annotation()
+    annotation = Annotated[field.rebuild_annotation(), NoNullDefault]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
 
 
@@ -121,6 +135,6 @@ def forward_logs(cleanup: ExitStack) -> None:
 
 
 def _without_expected_tracebacks(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(record.exc_info[1], LabelmillError):
+    if record.exc_info and isinstance(record.exc_info[1], LabelmillError | TerminationSignal):
         record.exc_info = None
     return True

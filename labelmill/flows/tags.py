@@ -16,7 +16,7 @@ __all__ = ["flow", "models"]
 def flow(run: Run[TagSettings]) -> Summary:
     method = step("Plan", plan_tagging)(run)
     terms = stage_step(run, method.parsing)
-    vocabulary = step(counting.TITLE, counting.make_vocabulary)(run, method.given, terms)
+    vocabulary = step(counting.TITLE, counting.make_vocabulary)(run, method, terms)
     stages = method.stages(vocabulary)
     tags = stage_step(run, stages.tagging, terms)
     boxes = stage_step(run, stages.finding, tags)

@@ -1,8 +1,11 @@
-"""The commands that need no Ray, as flows that `labelmill serve` can schedule. Each one's result is an artifact."""
+"""The commands that need no Ray, as flows that `labelmill serve` can schedule. Each one's result is an artifact.
+
+Prefect takes each form's help from the `Args` of its docstring.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import Annotated, Any
 
 import prefect
 
@@ -10,50 +13,83 @@ import labelmill
 from labelmill.flows.artifacts import publish_lines
 from labelmill.flows.steps import forward_logs
 from labelmill.settings.base import Location, Share
+from labelmill.settings.forms import NoNullDefault
 from labelmill.settings.tools import Format
 
-_flow = prefect.flow(persist_result=False)
+Threshold = Annotated[Share | None, NoNullDefault]
+Texts = Annotated[list[str] | None, NoNullDefault]
 
 
-def _reported(work: Callable[[], list[str]]) -> None:
+def _tool(function: Callable[..., None]) -> prefect.Flow:
+    return prefect.flow(description=str(function.__doc__).partition("\n")[0], persist_result=False)(function)
+
+
+def _reported(flow: str, work: Callable[[], list[str]]) -> None:
     with ExitStack() as cleanup:
         forward_logs(cleanup)
-        publish_lines(work())
+        publish_lines(flow, work())
 
 
-@_flow
+@_tool
 def evaluate(
     dataset: Location,
     truth: Location,
-    threshold: Share | None = None,
-    aliases: Location | None = None,
-    ignore: list[str] | None = None,
+    threshold: Threshold = None,
+    aliases: Annotated[Location | None, NoNullDefault] = None,
+    ignore: Texts = None,
 ) -> None:
-    """Measure a dataset's labels, or a trained model, against human labels."""
-    _reported(lambda: labelmill.evaluate(dataset, truth, threshold, aliases, ignore or ()).lines)
+    """Measure a dataset's labels, or a trained model, against human labels.
+
+    Args:
+        dataset: The output folder or URL of a labelling flow, or of a training flow.
+        truth: The human labels: COCO instances, or ReaL's `real.json`.
+        threshold: The score that counts. By default 0.5, or any kept box.
+        aliases: For boxes and tags, a JSON file that maps words to the truth's classes.
+        ignore: Classes to leave out, one per item.
+    """
+    _reported("evaluate", lambda: labelmill.evaluate(dataset, truth, threshold, aliases, ignore or ()).lines)
 
 
-@_flow
-def export(dataset: Location, format: Format, output: Location, prompts: list[str] | None = None) -> None:
-    """Write a dataset in another format, or a detector as ONNX."""
-    _reported(lambda: [labelmill.export(dataset, format, output, prompts or ())])
+@_tool
+def export(dataset: Location, format: Format, output: Location, prompts: Texts = None) -> None:
+    """Write a dataset in another format, or a detector as ONNX.
+
+    Args:
+        dataset: The output folder or URL of a labelling flow; for `onnx`, of train-yolo-world.
+        format: What to write. `coco`, `goldg`, `odvg` and `yolo` have boxes, and most others have labels.
+        output: A folder, which gets the images too, or a file of annotations alone. Edited files are never replaced.
+        prompts: For `onnx`, what to look for, one per item. By default the classes that it was trained on.
+    """
+    _reported("export", lambda: [labelmill.export(dataset, format, output, prompts or ())])
 
 
-@_flow
+@_tool
 def verify(dataset: Location) -> None:
-    """Check every file of a dataset against its index."""
-    _reported(lambda: [labelmill.verify(dataset)])
+    """Check every file of a dataset against its index.
+
+    Args:
+        dataset: The output folder or URL of a labelling flow, or an `index-vN.json` in it.
+    """
+    _reported("verify", lambda: [labelmill.verify(dataset)])
 
 
-@_flow
+@_tool
 def predict(
-    run: Location, images: Location, output: Location, prompts: list[str] | None = None, threshold: Share | None = None
+    run: Location, images: Location, output: Location, prompts: Texts = None, threshold: Threshold = None
 ) -> None:
-    """Write a trained model's record for each image of a folder, as JSON Lines."""
+    """Write a trained model's record for each image of a folder, as JSON Lines.
+
+    Args:
+        run: The output folder or URL of a training flow.
+        images: An image, or a folder of them.
+        output: The file to write. One that was edited is never replaced.
+        prompts: What to look for, one per item. By default the classes that it was trained on.
+        threshold: The score that a box or label needs. By default 0.1, or a tagger's own threshold for each tag.
+    """
     from labelmill.tasks.prediction.predicting import write_records
 
     decide = {"threshold": threshold}
-    _reported(lambda: [write_records(labelmill.predict(run, images, prompts or (), decide=decide), output)])
+    _reported("predict", lambda: [write_records(labelmill.predict(run, images, prompts or (), decide=decide), output)])
 
 
 TOOLS: list[Any] = [evaluate, export, verify, predict]

@@ -1,5 +1,6 @@
 """Where models run, and in which precision."""
 
+import socket
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -8,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from labelmill.errors import LabelmillError
 
 Pictures = Sequence[np.ndarray] | Tensor
 """uint8 [H, W, 3] each, all of one size."""
@@ -32,6 +35,23 @@ class Placement(NamedTuple):
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def describe_device() -> str:
+    on_gpu = torch.cuda.is_available()
+    return f"{torch.cuda.get_device_name() if on_gpu else 'the CPU'} of {socket.gethostname()}"
+
+
+def check_gpu() -> None:
+    """For a process that was given a GPU. torch would take the CPU instead of one that it cannot use."""
+    try:
+        torch.ones(1, device="cuda").item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise LabelmillError(
+            f"{socket.gethostname()} has a GPU, but torch {torch.__version__} cannot use it: {cause}\n"
+            "Update the driver, or install a torch that was built for it. To work on the CPU, use --preset cpu."
+        ) from None
 
 
 def choose_placement(precision: str, device: torch.device | None = None) -> Placement:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from labelmill.models.calibration import Logistic
+
 NO_EVIDENCE = -12.0  # the log-odds, or the log-probability, of a class that a model did not shortlist
 
 _CANDIDATES = 8
@@ -23,16 +25,6 @@ class Evidence(NamedTuple):
     unlikeness: Tensor  # how much less the mask resembles the class than its own masks do; 0 or negative
 
 
-# A logistic model of "the class is in the image": a weight per field of Evidence, then the bias. The keys are
-# (the teacher is a probe, there is a scorer). docs/relabel.md says how these were fitted.
-CALIBRATIONS = {
-    (False, True): (0.03, 0.30, 0.12, 0.53, 0.0, -0.30),
-    (False, False): (0.10, 0.55, 0.0, 0.0, 0.0, -1.15),
-    (True, True): (0.28, 0.0, 0.05, 0.52, 0.0, 0.3),
-    (True, False): (0.30, 0.09, 0.0, 0.0, 5.2, -0.7),
-}
-
-
 def log_odds(log_probabilities: Tensor) -> Tensor:
     return (log_probabilities - torch.log1p(-log_probabilities.exp().clamp(max=0.9999))).clamp(min=NO_EVIDENCE)
 
@@ -48,9 +40,10 @@ def blend(teacher: Tensor, labeler: Tensor, known: Tensor, trust: float) -> Tens
     return blended
 
 
-def calibrated(evidence: Evidence, calibration: tuple[float, ...]) -> Tensor:
-    *weights, bias = calibration
-    return torch.stack([weight * field for weight, field in zip(weights, evidence)]).sum(0).add(bias).sigmoid()
+def calibrated(evidence: Evidence, weights: Logistic) -> Tensor:
+    """The probability that each class is in the image, going by each mask: [R, C]."""
+    terms = [weights[name] * field for name, field in evidence._asdict().items()]
+    return torch.stack(terms).sum(0).add(weights["bias"]).sigmoid()
 
 
 def suspicion(presence: Tensor, whole: Tensor, original: int) -> float:

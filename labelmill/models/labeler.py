@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labelmill.models.evidence import CALIBRATIONS, Evidence, blend, calibrated, log_odds, name_masks
+from labelmill.models.calibration import Logistic
+from labelmill.models.evidence import Evidence, blend, calibrated, log_odds, name_masks
 from labelmill.models.heads import Heads
 from labelmill.models.saving import to_bytes
 
@@ -46,9 +47,9 @@ class Labeler:
         scorer_on_mask, scorer_on_part = scorer or (nothing, nothing)
         return Evidence(odds[1:], odds[:1].expand_as(nothing), scorer_on_mask, scorer_on_part, unlikeness)
 
-    def name(self, evidence: Evidence, original: int, scored: bool) -> tuple[list[int], list[float], Tensor]:
+    def name(self, evidence: Evidence, original: int, weights: Logistic) -> tuple[list[int], list[float], Tensor]:
         """Each mask's class; the calibrated probability that this class is in the image; and that of every class."""
-        scores = calibrated(evidence, CALIBRATIONS[self.probe is not None, scored])
+        scores = calibrated(evidence, weights)
         names = name_masks(scores, evidence, original)
         return names, scores[range(len(names)), names].tolist(), scores.amax(0)
 

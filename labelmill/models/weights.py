@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from labelmill.errors import LabelmillError
 
 _CONFIGS = ("open_clip_config.json", "config.json")
+_TOKENIZERS = ("vocab.txt", "merges.txt", "*.model")
 _WEIGHTS = ("*.safetensors", "*pytorch_model*.bin")  # the second are only ever loaded with weights_only
 
 
@@ -55,13 +57,18 @@ def fetch_weights(model: str) -> Weights:
     """`model` is a folder, a hub id, or `id@revision`. A downloaded model is used as it is, without the network."""
     if Path(model).expanduser().exists() or model.startswith(("/", ".", "~")):
         folder = _locate(str(Path(model).expanduser().absolute()), None)
-        digest = hashlib.sha256()
-        for path in sorted(path for pattern in ("*.json", *_WEIGHTS) for path in folder.glob(pattern)):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return Weights(str(folder), f"sha256:{digest.hexdigest()}")
+        return Weights(str(folder), folder_revision(folder, ("*.json", *_TOKENIZERS, *_WEIGHTS)))
     name, _, revision = model.partition("@")
     return Weights(name, _locate(name, revision or None).name)
+
+
+def folder_revision(folder: Path, patterns: Iterable[str]) -> str:
+    """A checksum of the content of these files."""
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file()):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{digest.hexdigest()}"
 
 
 def named_weights(named: dict[str, Any]) -> Weights:

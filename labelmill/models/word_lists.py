@@ -1,7 +1,16 @@
 """The text files of words that ship with the models."""
 
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
+
+BACKGROUNDS, PHRASE_BANK, BOXLESS = "backgrounds.txt", "grounding/phrase_bank.txt", "grounding/boxless.txt"
+EVERYDAY, SCENES = "ram/everyday.txt", "ram/scenes.txt"
+
+
+def contents(paths: Iterable[str]) -> list[list[str]]:
+    """For the key of anything that is cached, and that depends on these lists."""
+    return list(map(_lines, paths))
 
 
 def _lines(path: str) -> list[str]:
@@ -9,23 +18,23 @@ def _lines(path: str) -> list[str]:
 
 
 def backgrounds() -> list[str]:
-    return _lines("backgrounds.txt")
+    return _lines(BACKGROUNDS)
 
 
 def phrase_bank() -> list[str]:
-    return _lines("grounding/phrase_bank.txt")
+    return _lines(PHRASE_BANK)
 
 
 def boxless_words() -> set[str]:
-    return {word for line in _lines("grounding/boxless.txt") for word in line.split()}
+    return {word for line in _lines(BOXLESS) for word in line.split()}
 
 
 @cache
 def everyday_objects() -> list[list[str]]:
     """Groups of synonyms."""
-    return [line.split(", ") for line in _lines("ram/everyday.txt")]
+    return [line.split(", ") for line in _lines(EVERYDAY)]
 
 
 @cache
 def scene_words() -> set[str]:
-    return {word for line in _lines("ram/scenes.txt") for word in line.split()}
+    return {word for line in _lines(SCENES) for word in line.split()}

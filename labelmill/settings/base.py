@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 
 from labelmill.errors import LabelmillError
+from labelmill.settings.forms import suit_a_form
 
 Preset = Literal["cpu", "gpu", "paper"]
 _WITHOUT_CREDENTIALS = r"^(?![a-zA-Z0-9]+://([^/]*@|[^/]*:[^/0-9].*@|.*\?))"
@@ -17,6 +18,10 @@ def _refuse_credentials(location: str) -> str:
     if not re.match(_WITHOUT_CREDENTIALS, location):
         raise ValueError("a URL may hold no credentials and no query; set them in the environment instead")
     return location
+
+
+def _at_commas(texts: list[str]) -> list[str]:
+    return [part.strip() for text in texts for part in text.split(",") if part.strip()]
 
 
 Location = Annotated[
@@ -29,7 +34,9 @@ Location = Annotated[
 ]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
-Names = Annotated[list[str], BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)]
+Names = Annotated[list[str], BeforeValidator(lambda value: _at_commas([value]) if isinstance(value, str) else value)]
+# Prefect's form makes one item of "dog, cat". Unlike a class's name, a phrase that is wrong would go unnoticed.
+Phrases = Annotated[Names, AfterValidator(_at_commas)]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -47,7 +54,13 @@ def by_preset(default: Any) -> Any:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        json_schema_extra=suit_a_form,
+    )
 
 
 class Settings(Section):
@@ -96,7 +109,7 @@ class ReadSettings(Section):
     caption_column: str | None = None
     """A table's column of captions, or their field in a `.json` beside each image, if it is not `caption`."""
     class_names: Location | None = None
-    """A text file with one name per line, for labels that are numbers from 0, as in `.cls` files."""
+    """A list of names, such as a text file with one per line, for labels that are numbers from 0."""
     encoding: str = "utf-8-sig"
     """The encoding of text files. The default reads UTF-8 with or without a byte-order mark."""
 
@@ -132,6 +145,8 @@ class WriteSettings(Section):
     """The size that tars aim for, in MB. A tar also holds at most 10,000 samples."""
     keep_versions: Annotated[int, Field(ge=2)] = 2
     """How many versions of the dataset are kept, the current one included."""
+    max_shrink: Share = 0.25
+    """The run fails, and publishes nothing, if the dataset would lose a larger share of its samples. 1 allows any."""
 
 
 class FlowSettings(Settings):

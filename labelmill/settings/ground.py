@@ -1,13 +1,13 @@
 from typing import Any, ClassVar, Literal
 
-from labelmill.settings.base import Count, LabellingSettings, Location, Names, Section, Share, by_preset
+from labelmill.settings.base import Count, LabellingSettings, Location, Phrases, Section, Share, by_preset
 
 
 class PhraseSettings(Section):
-    fixed: Names | None = None
+    fixed: Phrases | None = None
     """Look for these phrases in every image, instead of a caption's: a list, or text with commas."""
     file: Location | None = None
-    """The same, from a text file with one phrase per line."""
+    """The same, from a file: one phrase per line, a JSON list, or a table with the column `name`."""
     every_caption: bool = False
     """Look for the phrases of all of an image's captions, and not of the first alone."""
     from_labels: bool = False
@@ -34,11 +34,12 @@ class BoxScorerSettings(Section):
 
 class BoxDecideSettings(Section):
     threshold: Share | None = by_preset(None)
-    """The score that a box needs. By default 0.39 for OWL, 0.59 for Grounding DINO, 0.5 for a run. 0 drops nothing."""
+    """The score that a box needs. By default 0.39 for OWL, 0.35 for Grounding DINO, 0.5 for a run. 0 drops nothing."""
     image_threshold: Share = by_preset(0.98)
     """The score that an image and its caption must exceed."""
-    formulas: Literal["ranks", "paper", "confidence"] = by_preset("ranks")
-    """How the scorer counts: by `ranks` among unrelated phrases, by the `paper`'s raw cosines, or not for boxes."""
+    formulas: Literal["ranks", "paper", "confidence"] | None = by_preset(None)
+    """How the scorer counts: by `ranks` among unrelated phrases, by the `paper`'s raw cosines, or not for boxes.
+    By default `confidence` for Grounding DINO, and `ranks` for the others."""
     relabel: bool = False
     """Give each box the phrase that the scorer likes best on it."""
     nms_iou: Share = 0.5
@@ -54,7 +55,7 @@ class GroundSettings(LabellingSettings):
     """Turn images with captions into boxes, each tied to a phrase."""
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "gpu": {"grounder": {"model": GROUNDING_DINO}, "scorer": {"crops": True}},
+        "gpu": {"grounder": {"model": GROUNDING_DINO}},
         "paper": {
             "grounder": {"model": GROUNDING_DINO},
             "scorer": {"model": "timm/vit_base_patch32_clip_224.openai", "crops": True},

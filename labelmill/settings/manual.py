@@ -39,7 +39,9 @@ def settings_table(settings: type[Settings], *without: type[Settings]) -> str:
 
 
 def _described(settings: type[Settings]) -> Iterator[tuple[str, str, str]]:
-    return ((name, _text(field.default), field.description) for name, field in settings.names().items())
+    return (
+        (name, _text(field.default), " ".join(field.description.split())) for name, field in settings.names().items()
+    )
 
 
 def _text(value: object) -> str:

@@ -4,7 +4,6 @@ from pydantic import Field
 
 from labelmill.settings.base import Count, LabellingSettings, Location, Section, Share, by_preset
 from labelmill.settings.tags import (
-    OPENAI_CLIP_16,
     CleanSettings,
     TagDecideSettings,
     TagSettings,
@@ -13,6 +12,7 @@ from labelmill.settings.tags import (
 )
 from labelmill.settings.training import DataSettings, Rate, TrainingSettings, TrainSettings
 
+OPENAI_CLIP_16 = "timm/vit_base_patch16_clip_224.openai"
 Side = Annotated[int, Field(ge=64, multiple_of=32)]
 
 
@@ -85,10 +85,8 @@ class BootstrapSettings(LabellingSettings):
     """From captions to a tagger: parse, train a baseline, generate, clean, retrain, fine-tune."""
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "gpu": RamSettings.presets["gpu"] | TagSettings.presets["gpu"],
-        "paper": RamSettings.presets["paper"]
-        | {name: TagSettings.presets["paper"][name] for name in ("clean", "decide")}
-        | {"finetune": {"batch_size": 208}},
+        "gpu": RamSettings.presets["gpu"],
+        "paper": RamSettings.presets["paper"] | TagSettings.presets["paper"] | {"finetune": {"batch_size": 208}},
     }
 
     decide: TagDecideSettings = TagDecideSettings()

@@ -5,6 +5,7 @@ from pydantic import Field
 from labelmill.settings.base import Count, LabellingSettings, Location, Section, Share, by_preset
 
 Pixels = Annotated[int, Field(ge=32, le=2048)]
+_DINOV2_S, _DINOV2_L = "facebook/dinov2-small", "facebook/dinov2-with-registers-large"
 
 
 class Cut(Section):
@@ -23,7 +24,7 @@ class Cut(Section):
 
 
 class FeatureSettings(Section):
-    model: Location = by_preset("facebook/dinov2-small")
+    model: Location = by_preset(_DINOV2_S)
     """The DINO, DINOv2 or DINOv3 backbone whose patch tokens the labeler reads: a hub id or a folder."""
     size: Pixels = by_preset(392)
     """The side of the square that images are resized to, rounded down to whole patches."""
@@ -83,14 +84,21 @@ class DecideSettings(Section):
     """Add a partner class if its own score passes a lowered threshold, or raise it by its co-occurrence."""
 
 
-_DINOV2_L = "facebook/dinov2-with-registers-large"
-
-
 class RelabelSettings(LabellingSettings):
     """Give single-label images every label they deserve, each with a score and a mask."""
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "gpu": {"features": {"model": _DINOV2_L, "size": 448}, "maskcut": {"cuts": [{"tau": 0.12}]}},
+        "gpu": {
+            "features": {"model": _DINOV2_L, "size": 336},
+            "maskcut": {
+                "cuts": [
+                    {"model": _DINOV2_S, "size": 392, "tau": 0.3},
+                    {"model": _DINOV2_S, "size": 392, "feature": "tokens", "tau": 0.35},
+                    {"feature": "keys", "tau": 0.6},
+                ]
+            },
+            "scorer": {"model": "timm/ViT-B-16-SigLIP2"},
+        },
         "paper": {
             "features": {"model": "facebook/dinov3-vitl16-pretrain-lvd1689m", "size": 512},
             "maskcut": {

@@ -2,19 +2,18 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from labelmill.settings.base import Count, LabellingSettings, Location, Names, Section, Share, by_preset
+from labelmill.settings.base import Count, LabellingSettings, Location, Phrases, Section, Share, by_preset
 from labelmill.settings.ground import GROUNDING_DINO
 
-OPENAI_CLIP_16 = "timm/vit_base_patch16_clip_224.openai"
 Templates = Annotated[int, Field(ge=1, le=57)]
 
 
 class VocabularySettings(Section):
     file: Location | None = None
-    """Your own tags: a text file with one per line, such as RAM's list, or an edited `vocabulary.csv`."""
-    fixed: Names | None = None
+    """Your own tags: a text file with one per line, such as RAM's list, JSON, or an edited `vocabulary.csv`."""
+    fixed: Phrases | None = None
     """The same, as a list or as text with commas."""
-    include: Names = []
+    include: Phrases = []
     """Tags to add, however rare they are in the captions."""
     everyday: bool = True
     """Add about 200 everyday objects to a vocabulary that is made from captions."""
@@ -43,7 +42,7 @@ class CleanSettings(Section):
 
 
 class TagScorerSettings(Section):
-    model: Location = by_preset("timm/ViT-B-16-SigLIP")
+    model: Location = "timm/ViT-B-16-SigLIP"
     """The image-text model, in open_clip's format. Scores are calibrated for the default."""
 
 
@@ -56,12 +55,7 @@ class TagSettings(LabellingSettings):
     """Tag images: parse their captions, add what those miss, and remove what is not there."""
 
     presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "gpu": {"clean": {"grounder": GROUNDING_DINO}},
-        "paper": {
-            "clean": {"grounder": GROUNDING_DINO, "formulas": "paper"},
-            "scorer": {"model": OPENAI_CLIP_16},
-            "decide": {"threshold": 0.5},
-        },
+        "paper": {"clean": {"grounder": GROUNDING_DINO, "formulas": "paper"}, "decide": {"threshold": 0.5}},
     }
 
     decide: TagDecideSettings = TagDecideSettings()

@@ -28,7 +28,7 @@ class DataSettings(Section):
 
 class TrainRunSettings(ClusterSettings):
     workers: Count | None = None
-    """How many processes share each batch. By default one per GPU, or one without GPUs."""
+    """How many processes share each batch. By default one per GPU, with four images or more each; or one."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60
     """The time between checkpoints, which is about the most that a crash loses."""
 

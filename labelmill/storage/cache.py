@@ -28,6 +28,11 @@ def save_result(folder: str, key: str | None, table: pa.Table) -> str:
     return url
 
 
+def provisional(key: str) -> str:
+    """The key of a result in which some samples failed for a cause that may pass. The next run tries those again."""
+    return files.fingerprint([key, "provisional"])
+
+
 def result_digest(url: str) -> str:
     return url.rpartition("-")[2].removesuffix(".parquet")
 

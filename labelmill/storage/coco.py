@@ -1,6 +1,8 @@
 """COCO's JSON: images, with captions or with boxes."""
 
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +24,17 @@ class Coco:
     orphans: int  # annotations of images that the file does not list
 
     def category(self, annotation: dict[str, Any]) -> str | None:
-        return self.categories.get(str(annotation.get("category_id")))
+        return self.categories.get(id_text(annotation.get("category_id")))
+
+    def classless(self) -> Iterator[tuple[CocoImage, dict[str, Any]]]:
+        """The objects whose class the file does not list."""
+        pairs = ((image, one) for image in self.images for one in image.annotations)
+        return ((image, one) for image, one in pairs if "caption" not in one and self.category(one) is None)
+
+
+def id_text(value: object) -> str:
+    """One spelling for an id that may be a number or text, and that pandas may have written as 1.0."""
+    return str(value) if type(value) is int else re.sub(r"^(-?\d+)\.0*$", r"\1", str(value).strip())
 
 
 def read_json(url: str) -> Any:
@@ -32,6 +44,10 @@ def read_json(url: str) -> Any:
         raise LabelmillError(f"Cannot read {url}: {error.strerror or 'it does not exist'}.") from None
     except ValueError as error:
         raise LabelmillError(f"{url} is not JSON: {error}.") from None
+
+
+def is_crowd(annotation: dict[str, Any]) -> bool:
+    return id_text(annotation.get("iscrowd")).lower() in ("1", "true")
 
 
 def images_folder(url: str, given: str | None) -> str:
@@ -47,13 +63,13 @@ def _file_name(image: dict[str, Any]) -> str:
 def parse_coco(url: str, content: Any) -> Coco:
     """Ids may be numbers or text, and need not be dense."""
     try:
-        images = {str(image["id"]): CocoImage(_file_name(image), image) for image in content["images"]}
+        images = {id_text(image["id"]): CocoImage(_file_name(image), image) for image in content["images"]}
         if len(images) < len(content["images"]):
             raise LabelmillError(f"{url} gives one id to several images, so their annotations cannot be told apart.")
-        names = {str(category["id"]): category["name"].strip() for category in content.get("categories") or ()}
+        names = {id_text(category["id"]): category["name"].strip() for category in content.get("categories") or ()}
         orphans = 0
         for annotation in content.get("annotations") or ():
-            if image := images.get(str(annotation["image_id"])):
+            if image := images.get(id_text(annotation["image_id"])):
                 image.annotations.append(annotation)
             else:
                 orphans += 1
@@ -61,4 +77,20 @@ def parse_coco(url: str, content: Any) -> Coco:
         raise LabelmillError(f"{url} is not in COCO's format: the field {error} is missing.") from None
     except (TypeError, AttributeError):
         raise LabelmillError(f"{url} is not in COCO's format: an object with `images` and `annotations`.") from None
+    if orphans and not any(image.annotations for image in images.values()):
+        first = content["annotations"][0]["image_id"]
+        raise LabelmillError(f"{url}: no annotation's image_id, such as {first!r}, is the id of an image.")
     return Coco(list(images.values()), names, orphans)
+
+
+def check_instances(url: str, coco: Coco) -> None:
+    """For a truth: an object that lost its class would count against a right label."""
+    if not coco.categories:
+        raise LabelmillError(f"{url} has no categories. The truth must be COCO instances, not captions.")
+    if not any(image.annotations for image in coco.images):
+        raise LabelmillError(f"{url} has no annotations to score against.")
+    for image, annotation in coco.classless():
+        raise LabelmillError(
+            f"{url}: an object of {image.file_name} has the category_id {annotation.get('category_id')!r}, "
+            "which is not among the categories."
+        )

@@ -11,7 +11,7 @@ import pyarrow as pa
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.storage import files, images, masks
 from labelmill.storage.boxes import area
-from labelmill.storage.coco import Coco, CocoImage, images_folder, parse_coco, read_json
+from labelmill.storage.coco import Coco, CocoImage, id_text, images_folder, is_crowd, parse_coco, read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.samples import Sample, fetch
 from labelmill.storage.sources.sidecars import as_captions, as_label
@@ -127,7 +127,7 @@ def from_coco(url: str, root: str | None) -> Labelled:
     )
     part.skipped_boxes = coco.orphans
     for category in content.get("categories") or ():
-        name = coco.categories[str(category["id"])]
+        name = coco.categories[id_text(category["id"])]
         part.synonyms |= {name: [one.replace("_", " ") for one in words]} if (words := category.get("synonyms")) else {}
         part.frequencies |= {name: category["frequency"]} if "frequency" in category else {}
 
@@ -142,7 +142,7 @@ def from_coco(url: str, root: str | None) -> Labelled:
         part.skipped_boxes += len(boxed) - len(regions)
         names = dict.fromkeys(region["name"] for region in sorted(regions, key=lambda region: -region["area"]))
         federated = {
-            column: [coco.categories[str(number)] for number in image.fields[key] if str(number) in coco.categories]
+            column: list(filter(None, map(coco.categories.get, map(id_text, image.fields[key]))))
             for column, key in (("absent", "neg_category_ids"), ("partial", "not_exhaustive_category_ids"))
             if key in image.fields
         }
@@ -163,11 +163,11 @@ def _region(coco: Coco, image: CocoImage, annotation: dict[str, Any]) -> dict[st
     elif "tokens_positive" in annotation:
         name = " ".join(image.fields["caption"][start:end] for start, end in sorted(annotation["tokens_positive"]))
     else:
-        name = coco.categories[str(annotation["category_id"])]
+        name = coco.categories[id_text(annotation["category_id"])]
     return {
         "name": name,
         "box": [left, top, left + width, top + height] if name.strip() else [0, 0, 0, 0],
         "area": float(annotation.get("area") or width * height),
-        "crowd": bool(int(annotation.get("iscrowd") or 0)),
+        "crowd": is_crowd(annotation),
         "mask": json.dumps(annotation["segmentation"]) if annotation.get("segmentation") else None,
     }

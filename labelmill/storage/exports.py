@@ -1,22 +1,21 @@
 """A dataset in the formats that other trainers read."""
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import IO, Any
 
-from labelmill.errors import LabelmillError
-from labelmill.storage import files, masks
+from labelmill.storage import masks
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.label_exports import Rows, write_csv, write_imagenet_tsv, write_ram
+from labelmill.storage.replacing import Content, check_replaceable, checksum_of, replace_file, replace_folder
 
 MARK = {"exported_by": "labelmill"}
-_MARKER_FILE = ".labelmill-export"
 _OUR_FILE = re.compile(
     r"(images|labels)/(train/)?[0-9a-f]{20}\.(jpg|txt)|annotations\.(jsonl?|csv|tsv)|data\.yaml|classes\.txt"
 )
+_SUFFIXES = {"odvg": "jsonl", "csv": "csv", "imagenet-tsv": "tsv"}
+_OF_INDICES_ALONE = ("ram", "imagenet-tsv")
 
 Row = dict[str, Any]
 
@@ -25,91 +24,42 @@ def export(dataset: Dataset, format_name: str, output: str) -> str:
     """A folder gets the images too. A file names them by their ids. Returns what was written, in words."""
     alone = format_name != "yolo" and output.lower().endswith((".json", ".jsonl", ".csv", ".tsv"))
     of_labels = format_name in _LABEL_WRITERS
-    check_ours(output, alone)
     boxed = set() if of_labels else {(one["index"], one["name"]) for one in _regions(dataset)}
     names = [name for _, name in sorted(boxed)]
+    class_list = "".join(f"{' '.join(name.split())}\n" for name in dataset.classes).encode()
 
     def rows() -> Iterator[Row]:
         return (row | {"file_name": row["id"] if alone else f"{row['key']}.jpg"} for row in dataset.annotations())
 
+    def write_annotations(file: IO[bytes]) -> None:
+        (_WRITERS | _LABEL_WRITERS)[format_name](rows, names, file)
+
+    def contents() -> Iterator[tuple[str, Content]]:
+        folder = "images/train" if format_name == "yolo" else "images"
+        for row, jpeg in zip(dataset.annotations(["key"]), dataset.jpegs()):
+            yield f"{folder}/{row['key']}.jpg", jpeg
+        if format_name in _OF_INDICES_ALONE:
+            yield "classes.txt", class_list
+        if format_name == "yolo":
+            yield from _yolo_files(rows, names)
+        else:
+            yield f"annotations.{_SUFFIXES.get(format_name, 'json')}", write_annotations
+
     if not alone:
         dataset.tar_url(0)
-        _empty(output)
-        folder = f"{output}/images/train" if format_name == "yolo" else f"{output}/images"
-        pictures = (
-            (f"{folder}/{row['key']}.jpg", jpeg) for row, jpeg in zip(dataset.annotations(["key"]), dataset.jpegs())
-        )
-        _write_all(pictures, output)
-    if format_name == "yolo":
-        _write_yolo(rows, names, output)
+        replace_folder(output, contents, _OUR_FILE, remove_others=True)
+    elif format_name in _OF_INDICES_ALONE:
+        check_replaceable(f"{output}.classes.txt", checksum_of(class_list))
+        replace_file(output, write_annotations)
+        replace_file(f"{output}.classes.txt", class_list)
     else:
-        suffix = {"odvg": "jsonl", "csv": "csv", "imagenet-tsv": "tsv"}.get(format_name, "json")
-        if format_name in ("ram", "imagenet-tsv"):  # these hold indices alone
-            listed = "".join(f"{' '.join(name.split())}\n" for name in dataset.classes)
-            files.write(f"{output}.classes.txt" if alone else f"{output}/classes.txt", listed.encode())
-        creating = marked_file if of_labels and alone else files.creating
-        with creating(output if alone else f"{output}/annotations.{suffix}") as file:
-            (_WRITERS | _LABEL_WRITERS)[format_name](rows, names, file)
+        replace_file(output, write_annotations)
     column, noun = ("labels", "labels") if of_labels else ("regions", "boxes")
     return f"{sum(len(row[column]) for row in dataset.annotations([column])):,} {noun} of {len(dataset):,} images"
 
 
-@contextmanager
-def marked_file(output: str) -> Iterator[IO[bytes]]:
-    """For a format with no room for our mark. A hidden file beside it holds the checksum of what we wrote."""
-    check_ours(output, alone=True)
-    with files.creating(output) as file:
-        yield file
-    files.write(_mark_beside(output), _checksum(output))
-
-
-def _mark_beside(file: str) -> str:
-    return f"{files.parent(file)}/.{file.rpartition('/')[2]}{_MARKER_FILE}"
-
-
-def _is_as_we_left_it(file: str) -> bool:
-    return bool(files.describe(_mark_beside(file))) and files.read(_mark_beside(file)) == _checksum(file)
-
-
-def _checksum(file: str) -> bytes:
-    with files.open_file(file) as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest().encode()  # type: ignore[call-overload]
-
-
 def _regions(dataset: Dataset) -> Iterator[Row]:
     return (region for row in dataset.annotations(["regions"]) for region in row["regions"])
-
-
-def check_ours(output: str, alone: bool) -> None:
-    entry = files.describe(output, patience=0)
-    if entry is None:
-        return
-    if entry.is_folder:
-        ours = not alone and (not files.list_folder(output) or files.describe(f"{output}/{_MARKER_FILE}"))
-    else:
-        ours = alone and (
-            not entry.size or json.dumps(MARK)[1:-1].encode() in files.read(output, 0, 100) or _is_as_we_left_it(output)
-        )
-    if not ours:
-        raise LabelmillError(f"{output} exists and is not a labelmill export. Choose another output.")
-
-
-def claim_folder(output: str) -> None:
-    check_ours(output, alone=False)
-    files.write(f"{output}/{_MARKER_FILE}", b"")
-
-
-def _empty(output: str) -> None:
-    """Remove an earlier export, whose leftovers a trainer would read too. The annotations go first."""
-    claim_folder(output)
-    for entry in files.walk(output):
-        if _OUR_FILE.fullmatch(entry.url.removeprefix(f"{output}/")):
-            files.remove(entry.url)
-
-
-def _write_all(contents: Iterable[tuple[str, bytes]], output: str) -> None:
-    for _ in files.ahead(lambda pair: files.write(*pair), contents, files.concurrency(output) or 8):
-        pass
 
 
 def _write_json(file: IO[bytes], **lists: Iterable[Row]) -> None:
@@ -186,7 +136,7 @@ def _write_odvg(rows: Rows, names: list[str], file: IO[bytes]) -> None:
             file.write(json.dumps(line | {"grounding": {"caption": caption, "regions": listed}}).encode() + b"\n")
 
 
-def _write_yolo(rows: Rows, names: list[str], output: str) -> None:
+def _yolo_files(rows: Rows, names: list[str]) -> Iterator[tuple[str, bytes]]:
     import yaml
 
     numbers = {name: number for number, name in enumerate(names)}
@@ -199,12 +149,13 @@ def _write_yolo(rows: Rows, names: list[str], output: str) -> None:
             shares = ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top)
             yield f"{numbers[region['name']]} {' '.join(f'{share:.6f}' for share in shares)}\n"
 
-    _write_all(((f"{output}/labels/train/{row['key']}.txt", "".join(lines(row)).encode()) for row in rows()), output)
+    for row in rows():
+        yield f"labels/train/{row['key']}.txt", "".join(lines(row)).encode()
     described = {"train": "images/train", "val": "images/train", "names": dict(enumerate(names))}
     text = "# Point val at human labels of your own: these are model-labelled.\n" + yaml.safe_dump(
         described, sort_keys=False
     )
-    files.write(f"{output}/data.yaml", text.encode())
+    yield "data.yaml", text.encode()
 
 
 _WRITERS = {"coco": _write_coco, "goldg": _write_goldg, "odvg": _write_odvg}

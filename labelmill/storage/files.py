@@ -28,7 +28,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 REMOTE_REQUESTS = 32
-_PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 300
 _SCHEME = re.compile(r"([a-z][a-z0-9]+)://")
 _SET_UP_ERROR = re.compile("Credentials|Validation|Profile")  # in the names of botocore's exceptions
 log = logging.getLogger("labelmill")
@@ -90,7 +90,7 @@ def _filesystem(protocol: str) -> fsspec.AbstractFileSystem:
 os.register_at_fork(after_in_child=_filesystem.cache_clear)  # a connection does not survive a fork
 
 
-def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T], seconds: float = _PATIENCE_SECONDS) -> T:
+def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T], seconds: float = PATIENCE_SECONDS) -> T:
     """Make a request. An object store that is down is waited for; one that refuses is not."""
     if not is_remote(url):
         return request(filesystem(url))
@@ -179,7 +179,7 @@ def remove_if_empty(folder: str) -> None:
             os.rmdir(folder)
 
 
-def describe(url: str, patience: float = _PATIENCE_SECONDS) -> Entry | None:
+def describe(url: str, patience: float = PATIENCE_SECONDS) -> Entry | None:
     """Size and stamp of a file or folder; None if it is not there."""
     try:
         if is_remote(url):

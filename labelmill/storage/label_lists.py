@@ -1,6 +1,5 @@
 """Multi-label sets in their own formats: the relabelling paper's TSV, and Pascal VOC."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from labelmill.storage import files
 from labelmill.storage.boxes import area
 from labelmill.storage.examples import Example, Labelled, Part, place_of
 from labelmill.storage.sources.class_names import read_lines
+from labelmill.storage.sources.delimited import tsv_records
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.storage.sources.tables import file_locator
 
@@ -43,14 +43,14 @@ def from_paper_tsv(url: str, classes: list[str], options: ReadOptions) -> Labell
 
     def examples() -> Iterator[Example]:
         with files.open_file(url) as file:
-            rows = csv.reader(io.TextIOWrapper(file, options.encoding, newline=""), delimiter="\t")
+            line = 1
             try:
-                yield from (example(cells) for cells in rows if any(map(str.strip, cells)))
-            except (ValueError, csv.Error):
+                for line, cells in tsv_records(io.TextIOWrapper(file, options.encoding, newline="")):  # noqa: B007
+                    if any(map(str.strip, cells)):
+                        yield example(cells)
+            except ValueError:
                 wanted = f"a path, a class from 0 to {len(classes) - 1}, classes, and as many scores from 0 to 1"
-                raise LabelmillError(
-                    f"{url}, line {rows.line_num}: this is not {options.encoding} text with {wanted}."
-                ) from None
+                raise LabelmillError(f"{url}, line {line}: it is not {options.encoding} text with {wanted}.") from None
 
     return Labelled(Part(url, classes), examples())
 

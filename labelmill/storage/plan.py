@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +44,13 @@ class Plan:
 
     def url(self, shard: WorkShard) -> str:
         return _shard_url(self.output, shard.name)
+
+    def with_removed_samples(self, before: "Plan | None") -> "Plan":
+        """The plan to save until the run has published: if it fails, samples that come back find their results."""
+        earlier = before.shards if before else []
+        names = {shard.name for shard in earlier}
+        added = [shard for shard in self.shards if names.isdisjoint((shard.name, *shard.earlier))]
+        return replace(self, shards=[*earlier, *added])
 
 
 def read_samples(url: str) -> list[Sample]:

@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from labelmill.errors import BadSample
 from labelmill.storage import files
+from labelmill.storage.deadlines import DISK
 
 MAX_FILE_BYTES = 1 << 30
+BROKEN_LINK = "it is a link to something that is not there"
 UNLABELLED = "no label: it is in no class folder, or its label is blank"
 
 
@@ -47,12 +49,10 @@ class Unfetchable(BadSample):
 def fetch(sample: Sample, checksum: int | None = None) -> bytes:
     """The image's bytes. With the checksum of an earlier read, they are the same bytes."""
     try:
-        if sample.offset is None:
-            data = files.read(sample.url)
-        else:
-            data = files.read(sample.url, sample.offset, sample.offset + sample.size)
+        # A pipe or a device is listed as empty, and would never end.
+        data = DISK.read(sample.url, sample.size, sample.offset) if sample.size else b""
     except OSError as error:
-        if not isinstance(error, FileNotFoundError) and error.errno not in (errno.EACCES, errno.EISDIR):
+        if not isinstance(error, FileNotFoundError | TimeoutError) and error.errno not in (errno.EACCES, errno.EISDIR):
             raise files.StoreUnavailable(f"Cannot read {sample.url}: {error.strerror or error}") from error
         raise Unfetchable(f"unreadable file: {error.strerror if error.errno else 'it is gone'}") from None
     if len(data) != sample.size or checksum not in (None, zlib.crc32(data)):

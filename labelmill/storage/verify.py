@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.dataset import Dataset, open_dataset
-from labelmill.storage.index import Index
+from labelmill.storage.index import Index, read_index
 
+REJECTS = "rejected.parquet"
 _THREADS = 4
 
 
@@ -22,7 +23,8 @@ def verify(dataset: str | os.PathLike[str]) -> str:
     opened = open_dataset(dataset)
     if faults := find_faults(opened):
         listed = "".join(f"\n  {fault}" for fault in faults)
-        raise LabelmillError(f"{opened.folder} is damaged. Run its flow again to repair it.{listed}")
+        advice = "Run its flow again to repair it." if _is_current(opened) else "Only the current version is repaired."
+        raise LabelmillError(f"Version {opened.index['version']} of {opened.folder} is damaged. {advice}{listed}")
     tars, rejected = len(opened.index["shardlist"]), opened.index["rejected"]["nsamples"]
     return f"{opened.folder} is whole. Samples: {len(opened):,}. Tars: {tars:,}. Rejects: {rejected:,}."
 
@@ -30,16 +32,25 @@ def verify(dataset: str | os.PathLike[str]) -> str:
 def find_faults(dataset: Dataset) -> list[str]:
     """Read every byte, and describe each fault."""
     folder, index = dataset.folder, dataset.index
-    listed = [*index["shardlist"], *index["annotations"], index["rejected"]]
-    faults = list(filter(None, files.ahead(lambda file: _fault(folder, file), listed + index["declined"], _THREADS)))
+    # rejected.parquet is the current version's. Up to labelmill 0.3.0, a version had no copy of its own.
+    rejects = [index["rejected"]] if index["rejected"]["url"] != REJECTS else []
+    rejects += [index["rejected"] | {"url": REJECTS}] if _is_current(dataset) else []
+    listed = [*index["shardlist"], *index["annotations"], *index["declined"], *rejects]
+    faults = list(filter(None, files.ahead(lambda file: _fault(folder, file), listed, _THREADS)))
     if faults:
         with suppress(OSError, LabelmillError):  # so that the next run reads every file too, and mends these
             files.remove(_checked_url(folder))
         return faults
-    tables = [file for file in listed if file["url"].endswith(".parquet")]
+    tables = [*index["annotations"], *rejects[:1]]
     ids = pa.concat_tables(files.read_table(f"{folder}/{table['url']}", ["id"]) for table in tables)["id"]
     distinct, expected = pc.count_distinct(ids).as_py(), sum(table["nsamples"] for table in tables)
     return [] if distinct == len(ids) == expected else [f"{len(ids)} rows with {distinct} ids, for {expected} samples"]
+
+
+def _is_current(dataset: Dataset) -> bool:
+    with suppress(LabelmillError):
+        return dataset.index == read_index(dataset.folder)
+    return False
 
 
 def damaged_files(folder: str, index: Index) -> set[str]:

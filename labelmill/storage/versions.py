@@ -7,7 +7,7 @@ from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.index import Index, encode_index, read_index
 
-_DATA_FOLDERS = ("shards", "annotations", "declined", "plan/shards")
+_DATA_FOLDERS = ("shards", "annotations", "declined", "rejects", "plan/shards")
 _INDEX_COPY = re.compile(r"index-v(\d+)\.json")
 _OUR_FILE = re.compile(r"(\d{6}-)?[0-9a-f]{8,}\.(tar|parquet)|\.[0-9a-f]{32}\.draft")
 
@@ -32,7 +32,8 @@ def data_files(folder: str) -> list[str]:
 
 
 def named_files(folder: str, index: Index) -> set[str]:
-    return {f"{folder}/{file['url']}" for file in (*index["shardlist"], *index["annotations"], *index["declined"])}
+    listed = (*index["shardlist"], *index["annotations"], *index["declined"], index["rejected"])
+    return {f"{folder}/{file['url']}" for file in listed}
 
 
 def tidy(folder: str, candidates: Iterable[str], keep_versions: int) -> None:

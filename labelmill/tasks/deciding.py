@@ -29,6 +29,7 @@ class Decider:
     decide: Callable[[Sample, Row], Verdict]
     classes: list[str]
     label_indices: dict[str, int]  # of the source's own labels, for KEY.cls
+    threshold: float | None = None  # the score that a label or a box needed, for the summary
     boxes: bool = False  # its regions are hard boxes, which the report shows even when they are dropped
     likely: float = 0.5  # the score from which a label is to be believed; only soft labels are kept below it
     section: Section | None = None

@@ -9,6 +9,7 @@ from labelmill.storage import files
 from labelmill.storage.coco import read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.tasks.chaining import Chain
+from labelmill.tasks.evaluation.boxes import read_instances
 from labelmill.tasks.evaluation.evaluating import evaluate
 from labelmill.tasks.evaluation.labels import shown
 from labelmill.tasks.run import FlowRun
@@ -16,11 +17,16 @@ from labelmill.tasks.run import FlowRun
 
 class Gate(Chain):
     def __init__(self, run: FlowRun[GatedSettings]) -> None:
-        if run.settings.gate.truth is None:
+        gate = run.settings.gate
+        if gate.truth is None:
             raise LabelmillError(
                 "Set gate.truth to human labels for some of the images: COCO instances, or ReaL's lists."
             )
-        read_json(files.absolute(run.settings.gate.truth))  # found missing now, and not after the labelling
+        # A wrong file is found now, and not after the labelling.
+        if run.settings.steps.engine == "relabel-imagenet":
+            read_json(files.absolute(gate.truth))
+        else:
+            read_instances(gate.truth, gate.aliases, gate.ignore)
         super().__init__(run)
 
     def _values(self, source: str, folder: str, shared: tuple[str, ...], own: dict[str, Any]) -> dict[str, Any]:

@@ -11,10 +11,11 @@ from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.index import Published
 from labelmill.storage.plan import Plan, load_plan, plan_of_flow, plan_shards, save_plan, shares_samples
-from labelmill.storage.samples import UNLABELLED
+from labelmill.storage.samples import BROKEN_LINK, UNLABELLED
 from labelmill.storage.sources import list_source
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.tasks.run import FlowRun, Run
+from labelmill.tasks.shrinking import check_listed
 
 
 class Survey(NamedTuple):
@@ -46,6 +47,8 @@ def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
         run.unplanned = pa.table({"id": listing["id"], "reason": problems}).filter(problems.is_valid())
         check_readable(run, problems.drop_null().to_pylist(), len(listing))
         samples = listing.filter(problems.is_null()) if problems.null_count < len(listing) else listing
+        if links := run.unplanned.filter(pc.field("reason") == BROKEN_LINK)["id"].to_pylist():
+            run.note(f"Broken links in the source: {len(links):,}, such as {links[0]}. What they led to is left out.")
         if before:
             _check_same_dataset(run, before, samples)
     preset = settle_preset(run, before)
@@ -61,14 +64,15 @@ def make_plan(run: Run, found: Survey) -> None:
     with run.timed("Plan"):
         run.claim_output()
         run.published = Published(run.output)
-        trial = _is_trial(run, found.samples)
+        check_listed(run, len(found.samples))
+        trial, before = _is_trial(run, found.samples), load_plan(run.output)
         shards = plan_shards(
-            found.samples, run.output, load_plan(run.output), settings.run.seed, settings.limit, settings.run.shard_size
+            found.samples, run.output, before, settings.run.seed, settings.limit, settings.run.shard_size
         )
         run.plan = Plan(
             run.output, run.flow, run.source, settings.preset, found.labels, shards, len(found.samples), trial
         )
-        save_plan(run.plan)
+        save_plan(run.plan.with_removed_samples(before))
     if trial:
         run.note(f"This is a trial on {run.plan.count:,} random samples of {run.plan.source_count:,}.")
 

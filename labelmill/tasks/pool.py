@@ -1,21 +1,26 @@
-"""The Ray actors of a run, and the loop that feeds them jobs and replaces those that die."""
+"""The Ray actors of a run, and the loop that feeds them jobs and replaces those that die or hang."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from labelmill.errors import LabelmillError
 from labelmill.settings.base import RunSettings, usual_batch_size
-from labelmill.storage.files import log
+from labelmill.storage.deadlines import Deadline
+from labelmill.storage.files import PATIENCE_SECONDS, log
 from labelmill.tasks.cluster import Cluster, Layout, lay_out, one_per_cpu
 from labelmill.tasks.stage import Stage
-from labelmill.tasks.worker import Done, Job, Worker
+from labelmill.tasks.worker import Done, Job, Steps, Worker
 
 T = TypeVar("T")
 _TRIES = 3
 _QUIET_SECONDS = 120
+# How long a busy worker may show no progress: at least, which is more than it waits for a read, and in its first batch.
+_STALLED_SECONDS, _FIRST_BATCH_SECONDS = 90, 300
+_SECONDS_BETWEEN_PULSES = 2
 _SAMPLES_WORTH_NEW_ACTORS = 10_000
 
 
@@ -31,6 +36,10 @@ class _Actor:
     loading: Any
     spare: bool  # it has no stage yet
     jobs: dict[Any, tuple[Job, int]] = field(default_factory=dict)  # by future, each with its failures so far
+    device: str = ""
+    pulse: Any = None  # the future of its steps
+    steps: Steps | None = None
+    progressed: float = 0  # when those last rose, or it was last idle
 
 
 class Pool:
@@ -40,6 +49,8 @@ class Pool:
         self._cluster, self._settings = cluster, settings
         self._actors: list[_Actor] = []
         self.layout = Layout(0, 0, 0)
+        self.needs_gpus = False  # whether an actor that cannot use its GPU fails the run
+        self.waits_for_a_store = False  # whether its workers may be sitting out an outage
 
     def warm_up(self, libraries: Sequence[str]) -> None:
         """Have one actor import these now, while the driver is still starting."""
@@ -78,35 +89,34 @@ class Pool:
 
     def map(self, stage: Stage, jobs: list[Job]) -> Iterator[tuple[Job, Done | Poison]]:
         """Yield jobs as they end. One that fails twice is split, so its outcomes may come as several parts."""
-        layout = self._lay_out(0 if stage.reads_images else sum(job.stop for job in jobs))
+        layout = self._lay_out(0 if stage.reads_images else sum(len(job.places) for job in jobs))
         wanted = min(layout.actors, len(jobs))
-        import ray
-
-        queue = deque((job, 0) for job in jobs)
+        queue = deque((job, _TRIES - 1 if job.last_chance else 0) for job in jobs)
+        deadline = Deadline(_STALLED_SECONDS + PATIENCE_SECONDS * self.waits_for_a_store)
         self._staff(stage, wanted, reload=True)
         failed_loads = failed_in_a_row = 0
         while queue or any(actor.jobs for actor in self._actors):
             self._staff(stage, wanted)
             self._deal(queue)
-            actor, future = self._next_event()
-            try:
-                outcome = ray.get(future)
-            except ray.exceptions.RayError as error:
-                cause = failure_cause(error)
+            actor, future = self._next_event(deadline)
+            outcome, cause = _outcome(future)
+            if cause:
                 log.warning("%s: a worker failed (%s). Its work goes to another.", stage.title, cause)
                 self._discard(actor)
-                failed_loads += future == actor.loading
+                failed_loads += actor.loading is not None
                 for job, failures in actor.jobs.values():
-                    failed_in_a_row += failures > 0
+                    failed_in_a_row += failures > 0 and not job.last_chance
                     if _requeue(queue, job, failures + 1):
                         yield job, Poison(cause)
                 if failed_loads >= _TRIES * wanted or failed_in_a_row >= 8 + 2 * wanted:
-                    raise LabelmillError(f"{stage.title}: the workers keep failing: {cause}") from None
-                continue
-            if future == actor.loading:
-                actor.loading, failed_loads = None, 0
+                    raise LabelmillError(f"{stage.title}: the workers keep failing: {cause}")
+            elif future == actor.loading:
+                if outcome != actor.device:
+                    log.info("A worker is ready on %s.", outcome)
+                actor.loading, actor.device, failed_loads = None, outcome, 0
             else:
-                failed_in_a_row = 0
+                failed_in_a_row, actor.progressed = 0, time.monotonic()
+                deadline.measured(outcome.slowest_batch)
                 yield actor.jobs.pop(future)[0], outcome
 
     def _staff(self, stage: Stage | None, wanted: int, reload: bool = False) -> None:
@@ -116,7 +126,8 @@ class Pool:
             if not actor.spare and actor.loading is not None and not ray.wait([actor.loading], timeout=0)[0]:
                 self._discard(actor)  # still waiting for a node, or loading a stage that is over
             else:
-                actor.loading, actor.spare = actor.handle.load.remote(stage, after=actor.loading), False
+                actor.loading = self._load(actor.handle, stage, after=actor.loading)
+                actor.spare = False
         while len(self._actors) < wanted:
             self._hire(stage)
 
@@ -124,9 +135,12 @@ class Pool:
         import ray
 
         _, cpus, gpus = self.layout
-        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=2)(Worker)
+        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=3)(Worker)  # two jobs, and its pulse
         handle = remote.remote(max(1, int(cpus)), self._settings.batch_size or usual_batch_size(gpus > 0))
-        self._actors.append(_Actor(handle, handle.load.remote(stage, libraries), spare=stage is None))
+        self._actors.append(_Actor(handle, self._load(handle, stage, libraries), spare=stage is None))
+
+    def _load(self, handle: Any, stage: Stage | None, libraries: Sequence[str] = (), after: Any = None) -> Any:
+        return handle.load.remote(stage, libraries, self.needs_gpus and self.layout.gpus > 0, after)
 
     def _deal(self, queue: deque[tuple[Job, int]]) -> None:
         """A second job hides the first one's reading and writing. One that failed runs alone, to place the blame."""
@@ -137,18 +151,22 @@ class Pool:
                 suspects = any(failures for _, failures in (queue[0], *actor.jobs.values()))
                 if not held or (not suspects and len(queue) >= len(self._actors)):
                     job, failures = queue.popleft()
+                    actor.progressed = actor.progressed if held else time.monotonic()
                     actor.jobs[actor.handle.run.remote(job)] = job, failures
 
-    def _next_event(self) -> tuple[_Actor, Any]:
+    def _next_event(self, deadline: Deadline) -> tuple[_Actor, Any]:
+        """An actor and its finished future, or None for that if the actor hangs."""
         import ray
 
         owners = {future: actor for actor in self._actors for future in (actor.loading, *actor.jobs) if future}
         since = time.monotonic()
-        while not (ready := ray.wait(list(owners), timeout=1)[0]):  # short waits let a cancellation through
+        while not (hung := next((actor for actor in self._actors if _hangs(actor, deadline)), None)):
+            if ready := ray.wait(list(owners), timeout=1)[0]:  # short waits let a cancellation through
+                return owners[ready[0]], ready[0]
             if time.monotonic() - since > _QUIET_SECONDS and not any(actor.jobs for actor in self._actors):
                 log.warning("No worker is ready yet. Each needs %s CPUs and %s GPUs, and its models.", *self.layout[1:])
                 since = time.monotonic()
-        return owners[ready[0]], ready[0]
+        return hung, None
 
     def _discard(self, actor: _Actor) -> None:
         import ray
@@ -157,14 +175,46 @@ class Pool:
         ray.kill(actor.handle)
 
 
+def _outcome(future: Any) -> tuple[Any, str | None]:
+    """A finished call's result, or else the cause of its failure. A worker that hangs has no such call."""
+    import ray
+
+    if future is None:
+        return None, "it hung"
+    try:
+        return ray.get(future), None
+    except ray.exceptions.RayError as error:
+        return None, failure_cause(error)
+
+
+def _hangs(actor: _Actor, deadline: Deadline) -> bool:
+    """Take a busy actor's pulse. Each failure of a job doubles its time, so that what is only slow gets through."""
+    import ray
+
+    now = time.monotonic()
+    if not actor.jobs or now - actor.progressed < _SECONDS_BETWEEN_PULSES:
+        return False
+    if actor.pulse is None:
+        actor.pulse = actor.handle.steps.remote()
+        return False
+    if ray.wait([actor.pulse], timeout=0)[0]:
+        pulse, actor.pulse = actor.pulse, None
+        with suppress(ray.exceptions.RayError):  # its job fails too
+            if (steps := ray.get(pulse)) != actor.steps:
+                deadline.measured(steps.slowest_batch)
+                actor.steps, actor.progressed = steps, now
+    allowed = deadline.seconds if deadline.slowest else max(deadline.seconds, _FIRST_BATCH_SECONDS)
+    return now - actor.progressed > allowed * 2 ** max(failures for _, failures in actor.jobs.values())
+
+
 def _requeue(queue: deque[tuple[Job, int]], job: Job, failures: int) -> bool:
     """Retry a job, or its halves. Returns whether to give up on it instead."""
-    middle = (job.start + job.stop) // 2
-    if failures > 1 and middle > job.start:
-        queue.extend((half, 1) for half in (job._replace(stop=middle), job._replace(start=middle)))
+    middle = len(job.places) // 2
+    if failures > 1 and middle:
+        queue.extend((job._replace(places=half), 1) for half in (job.places[:middle], job.places[middle:]))
     elif failures < _TRIES:
         queue.appendleft((job, failures))
-    return middle == job.start and failures >= _TRIES
+    return not middle and failures >= _TRIES
 
 
 def failure_cause(error: Exception) -> str:

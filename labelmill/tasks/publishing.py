@@ -11,22 +11,24 @@ import pyarrow as pa
 from labelmill.errors import LabelmillError
 from labelmill.storage import files, versions
 from labelmill.storage.index import Index, Published
+from labelmill.storage.plan import save_plan
 from labelmill.storage.samples import REJECT_SCHEMA, reject_table
-from labelmill.storage.verify import note_checked
+from labelmill.storage.verify import REJECTS, note_checked
 from labelmill.tasks.deciding import Decider
 from labelmill.tasks.planning import check_readable
 from labelmill.tasks.report.page import render_report
 from labelmill.tasks.report.tally import Tally
 from labelmill.tasks.run import Run
+from labelmill.tasks.shrinking import check_publishable, is_preview, note_shrinkage
 from labelmill.tasks.summary import Summary, summarise
 from labelmill.tasks.updating import WRITING, Part, Updater
-from labelmill.tasks.writing import file_entry, write_declined
+from labelmill.tasks.writing import write_declined, write_named_table
 
 
 def publish(run: Run, decider: Decider) -> Summary:
     run.pool.close()
-    published, settings = run.published, run.settings.write
-    if not settings.tars and published.index and published.index["shardlist"]:
+    published = run.published
+    if is_preview(run):
         published = Published(f"{run.output}/preview")
         run.note(f"The published dataset stays as it is; these annotations are in {published.folder}.")
     folder, before = published.folder, published.index
@@ -35,20 +37,37 @@ def publish(run: Run, decider: Decider) -> Summary:
 
     tally = Tally(decider)
     updater = Updater(run, decider, folder)
-    parts, rejects, declined = _decide_all(run, folder, updater, tally)
+    parts, rejects, unreadable, declined = _decide_all(run, folder, updater, tally)
+
+    def check_losses() -> None:
+        """Before the tars are written, and after each that lost samples: the source may vanish at any time."""
+        check_readable(run, [*unreadable, *(reason for _, reason in updater.lost)], run.plan.count)
+        kept = sum(part.samples for part in parts.values()) - len(updater.lost)
+        check_publishable(run, kept, sum(table["nsamples"] for table in declined))
+        if not kept:
+            reasons = Counter(all_rejects()["reason"].to_pylist()).most_common(3)
+            why = "; ".join(f"{reason} ({count:,})" for reason, count in reasons)
+            raise LabelmillError(f"Every sample of {run.source} was rejected, so nothing was published: {why}.")
+
+    def all_rejects() -> pa.Table:
+        return pa.concat_tables([*rejects, reject_table((one.sample.id, reason) for one, reason in updater.lost)])
+
+    check_losses()
     with run.timed(WRITING) as timing:
-        index = updater.write(parts, before)
+        index = updater.write(parts, before, check_losses)
         timing.computed = updater.written
-    rejected = pa.concat_tables([*rejects, reject_table(updater.lost)]).sort_by("id")
+    tally.remove([one for one, _ in updater.lost])
+    note_shrinkage(run, index["nsamples"])
+    rejected = all_rejects().sort_by("id")
     rejected_bytes = files.table_bytes(rejected)
-    index |= {"rejected": file_entry("rejected.parquet", len(rejected), rejected_bytes), "declined": declined}
+    index |= {"rejected": write_named_table(folder, "rejects", rejected_bytes, len(rejected)), "declined": declined}
     index["lineage"] = run.lineage()
     changed = before is None or any(before.get(field) != value for field, value in index.items())
     index["published"] = datetime.now(UTC).isoformat(timespec="seconds") if changed else (before or {})["published"]
 
     summary = summarise(run, folder, index, tally)
     companions = {
-        "rejected.parquet": rejected_bytes,
+        REJECTS: rejected_bytes,
         "report.html": render_report(run, summary, tally, rejected).encode(),
     }
     _commit(run, published, index if changed else None, companions)
@@ -59,8 +78,8 @@ def publish(run: Run, decider: Decider) -> Summary:
 
 def _decide_all(
     run: Run, folder: str, updater: Updater, tally: Tally
-) -> tuple[dict[str, Part], list[pa.Table], list[dict[str, Any]]]:
-    """Returns what each work shard gives, the tables of rejects, and the index's entries for declined samples."""
+) -> tuple[dict[str, Part], list[pa.Table], list[str], list[dict[str, Any]]]:
+    """Returns what each work shard gives, the rejects, why samples were unreadable, and the index's `declined`."""
     parts, rejects, entries = {}, [run.unplanned.cast(REJECT_SCHEMA)], []
     unreadable: list[str] = []
     shards = run.plan.shards
@@ -76,12 +95,7 @@ def _decide_all(
             tally.add(kept, declined)
             advance(shard.count)
         timing.computed = run.plan.count
-    check_readable(run, unreadable, run.plan.count)
-    if not tally.per_image:
-        reasons = Counter(pa.concat_tables(rejects)["reason"].to_pylist()).most_common(3)
-        why = "; ".join(f"{reason} ({count:,})" for reason, count in reasons)
-        raise LabelmillError(f"Every sample of {run.source} was rejected, so nothing was published: {why}.")
-    return parts, rejects, entries
+    return parts, rejects, unreadable, entries
 
 
 def _commit(run: Run, published: Published, index: Index | None, companions: dict[str, bytes]) -> None:
@@ -103,6 +117,8 @@ def _commit(run: Run, published: Published, index: Index | None, companions: dic
         raise
     for name, data in companions.items():
         files.write(f"{folder}/{name}", data)
+    if not is_preview(run):
+        save_plan(run.plan)
     if index:
         versions.save_version(folder, index)
         versions.tidy(folder, spare, run.settings.write.keep_versions)

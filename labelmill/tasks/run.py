@@ -51,6 +51,7 @@ class FlowRun(Generic[S]):
         self.models: dict[str, Any] = {}  # each has a name and a revision
         self.timings: dict[str, Timing] = {}
         self.notes: list[str] = []  # for whoever judges the dataset; they head the report
+        self.basis = ""  # what its scores and its threshold rest on: a measured calibration, or a published one
         self.fitted: dict[str, Any] = {}  # lineage of the whole-dataset models
         self._claiming, self._claimed = threading.Lock(), False
         self.results_used: list[str] = []
@@ -105,4 +106,7 @@ class Run(FlowRun[L]):
 
     @cached_property
     def pool(self) -> Pool:
-        return self.cleanup.enter_context(closing(self._warm_pool or Pool(self.cluster, self.settings.run)))
+        pool = self._warm_pool or Pool(self.cluster, self.settings.run)
+        pool.needs_gpus = self.settings.preset != "cpu"
+        pool.waits_for_a_store = any(map(files.is_remote, (self.source, self.output, self.cache)))
+        return self.cleanup.enter_context(closing(pool))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from labelmill.models import word_lists
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
 
@@ -27,7 +28,7 @@ class Item(NamedTuple):
 
 @dataclass
 class Stage(ABC):
-    """Its fields are all that its results depend on, besides the samples and the upstream results.
+    """Its fields and its word lists are all that its results depend on, besides the samples and the upstream results.
 
     The driver makes stages but never imports torch: a stage imports its models inside its methods.
     """
@@ -36,10 +37,11 @@ class Stage(ABC):
     title: ClassVar[str]
     version: ClassVar[int] = 1  # raise it when the same fields would give other results
     columns: ClassVar[list[tuple[str, pa.DataType]]]
+    word_lists: ClassVar[tuple[str, ...]] = ()  # those that its models read
     reads_images: ClassVar[bool] = True  # one that does not has no use for a GPU, and runs on one thread
 
     def identity(self) -> object:
-        return [self.name, self.version, asdict(self)]
+        return [self.name, self.version, asdict(self), *word_lists.contents(self.word_lists)]
 
     def schema(self) -> pa.Schema:
         return pa.schema([("id", pa.string()), ("error", pa.string()), *_IMAGE_COLUMNS, *self.columns])

@@ -23,6 +23,13 @@ class Projection:
     dataset_bytes: int
     cache_bytes: int
 
+    def line(self) -> str:
+        time_needed = duration(self.seconds) if self.seconds else "an unknown time (the trial was cached)"
+        return (
+            f"Projected for all {self.samples:,} samples: {time_needed}, "
+            f"{size(self.dataset_bytes)} of dataset and {size(self.cache_bytes)} of cache."
+        )
+
 
 @dataclass(kw_only=True)
 class Outcome(ABC):
@@ -46,6 +53,10 @@ class Summary(Outcome):
     rejected: int
     added_labels: int  # those that score `likely` or more
     likely: float
+    threshold: float | None
+    basis: str  # of the scores and the threshold
+    kept_labels: int  # all that were added
+    kept_regions: int
     projection: Projection | None
 
     def lines(self) -> list[str]:
@@ -54,14 +65,15 @@ class Summary(Outcome):
             f"{self.samples:,} samples in version {self.version}, with {self.added_labels:,} added labels"
             f"{reaching}; {self.rejected:,} rejected. Took {duration(self.seconds)}."
         ]
-        if projection := self.projection:
-            time_needed = (
-                duration(projection.seconds) if projection.seconds else "an unknown time (the trial was cached)"
-            )
+        if self.threshold is not None:
             lines.append(
-                f"Projected for all {projection.samples:,} samples: {time_needed}, "
-                f"{size(projection.dataset_bytes)} of dataset and {size(projection.cache_bytes)} of cache."
+                f"decide.threshold={self.threshold:g} keeps {self.kept_labels:,} added labels "
+                f"and {self.kept_regions:,} boxes."
             )
+        if self.basis:
+            lines.append(self.basis)
+        if self.projection:
+            lines.append(self.projection.line())
         return [*lines, f"Dataset: {self.output}", f"Report: {self.report}"]
 
 
@@ -78,11 +90,15 @@ def summarise(run: Run, folder: str, index: Index, tally: Tally) -> Summary:
         rejected=index["rejected"]["nsamples"],
         added_labels=tally.added.total(),
         likely=tally.likely,
+        threshold=tally.threshold,
+        basis=run.basis,
+        kept_labels=tally.tenths.total(),
+        kept_regions=tally.regions,
         seconds=time.time() - run.started,
         steps=run.timings,
         notes=run.notes,
         projection=_project(run, index) if run.plan.trial else None,
-        pictures=[(card.picture, ", ".join(label.name for label in card.labels)) for card in cards],
+        pictures=[(card.picture, card.legend) for card in cards],
     )
 
 

@@ -1,6 +1,6 @@
 """Bring a dataset's tars up to date: keep what stands, mend what is damaged, and write the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -30,10 +30,10 @@ class Updater:
         self.decide = lru_cache(max(2, 2000 * len(shards) // run.plan.count))(
             lambda name: decide_shard(run.plan, decider, shards[name])
         )
-        self.lost: list[tuple[str, str]] = []
+        self.lost: list[tuple[Labelled, str]] = []
         self.written = 0
 
-    def write(self, parts: dict[str, Part], before: Index | None) -> Index:
+    def write(self, parts: dict[str, Part], before: Index | None, on_loss: Callable[[], None]) -> Index:
         """Add tars to the current version if all that it holds still stands. Otherwise start a new one."""
         digests = {name: part.digest for name, part in parts.items() if part.samples}
         classes = self._decider.classes
@@ -59,6 +59,7 @@ class Updater:
                 if written.lost:  # so that the next run does not take these work shards for written
                     self.lost += written.lost
                     digests |= {name: "incomplete" for name, _, _ in spans}
+                    on_loss()
         return {
             "__kind__": "wids-shard-index-v1",
             "wids_version": 1,

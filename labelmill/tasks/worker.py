@@ -18,21 +18,21 @@ import pyarrow as pa
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.memory import keep_freed_memory, loading, return_freed_memory
 from labelmill.storage import files, images
-from labelmill.storage.cache import Row, read_rows, save_result
+from labelmill.storage.cache import Row, provisional, read_rows, save_result
 from labelmill.storage.plan import read_samples
 from labelmill.storage.samples import Sample, Unfetchable, fetch
 from labelmill.tasks.stage import Item, Stage
 
 
 class Job(NamedTuple):
-    """Samples `start` to `stop` of a work shard."""
+    """Some or all of the samples of a work shard."""
 
     shard_url: str
-    start: int
-    stop: int
+    places: Sequence[int]
     upstream: tuple[str, ...]
     folder: str
     key: str
+    last_chance: bool = False  # its one sample brought down the workers of an earlier run
 
 
 class Done(NamedTuple):
@@ -41,6 +41,14 @@ class Done(NamedTuple):
     errors: list[str]
     timed_samples: int  # all but those of the actor's first batch, which warms the model up
     seconds: float
+    slowest_batch: float
+
+
+class Steps(NamedTuple):
+    """How far a worker has come."""
+
+    done: int  # reads and batches
+    slowest_batch: float  # of this stage, in seconds
 
 
 @dataclass
@@ -57,10 +65,13 @@ class Worker:
         self._threads, self._full_batch, self._window = threads, batch_size, 2 * batch_size + threads
         self._model_in_use = threading.Lock()
         self._stage: Stage | None = None
+        self._steps, self._slowest_batch = 0, 0.0
         keep_freed_memory()
 
-    def load(self, stage: Stage | None, libraries: Sequence[str] = (), after: object = None) -> None:
-        """Free the last stage's models, and load these. Ray waits for `after`, if that is an earlier call."""
+    def load(
+        self, stage: Stage | None, libraries: Sequence[str] = (), needs_gpu: bool = False, after: object = None
+    ) -> str:
+        """Free the last stage's models, load these, and name the device. Ray waits for `after`, an earlier call."""
         with loading():
             self._stage = None
             gc.collect()
@@ -72,10 +83,20 @@ class Worker:
             gc.freeze()  # with no model loaded, what is left stays, and need not be searched again
             if stage:
                 stage.load()
-        self._stage, self._batch_size, self._warm = stage, self._full_batch, False
+        self._stage, self._batch_size, self._warm, self._slowest_batch = stage, self._full_batch, False, 0.0
+        if "torch" not in sys.modules:
+            return "the CPU"
+        from labelmill.models.device import check_gpu, describe_device
+
+        if needs_gpu:
+            check_gpu()
+        return describe_device()
 
     def call(self, function: Callable[[], Any]) -> Any:
         return function()
+
+    def steps(self) -> Steps:
+        return Steps(self._steps, self._slowest_batch)
 
     def run(self, job: Job) -> Done:
         """Two of these overlap: one reads and writes while the other has the model."""
@@ -88,8 +109,8 @@ class Worker:
                 f"A worker cannot see {job.shard_url}. On a cluster, the output must be a URL or a shared disk."
             ) from None
         upstream = read_rows(job.upstream)
-        whole = job.stop - job.start == len(samples)
-        samples = [sample for sample in samples[job.start : job.stop] if not upstream.get(sample.id, {}).get("error")]
+        whole = len(job.places) == len(samples)
+        samples = [samples[place] for place in job.places if not upstream.get(samples[place].id, {}).get("error")]
         failures: dict[str, BadSample] = {}
         rows = {sample.id: upstream.get(sample.id, {}) for sample in samples}
         items = self._items(
@@ -107,8 +128,10 @@ class Worker:
         rows |= {name: {"error": str(failure)} for name, failure in failures.items()}
         table = pa.Table.from_pylist([row | {"id": name} for name, row in rows.items()], stage.schema())
         reusable = not any(isinstance(failure, Unfetchable) for failure in failures.values())
-        url = save_result(job.folder, job.key if reusable and whole else None, table)
-        return Done(url, reusable, table["error"].drop_null().to_pylist(), clock.samples, clock.seconds)
+        key = job.key if reusable else provisional(job.key)
+        url = save_result(job.folder, key if whole else None, table)
+        errors = table["error"].drop_null().to_pylist()
+        return Done(url, reusable, errors, clock.samples, clock.seconds, self._slowest_batch)
 
     def _results(self, stage: Stage, items: Iterator[Item], clock: _Clock) -> Generator[tuple[Item, Any]]:
         with self._model_in_use:
@@ -118,7 +141,8 @@ class Worker:
                 started, now = now, time.perf_counter()
                 clock.samples += self._warm * len(batch)
                 clock.seconds += self._warm * (now - started)
-                self._warm = True
+                self._warm, self._steps = True, self._steps + 1
+                self._slowest_batch = max(self._slowest_batch, now - started)
             return_freed_memory()
 
     def _items(
@@ -131,6 +155,8 @@ class Worker:
                 return fetch(sample, upstream[sample.id].get("checksum")) if stage.reads_images else b""
             except BadSample as failure:
                 return failure
+            finally:
+                self._steps += 1
 
         def prepare(fetched: tuple[Sample, bytes | BadSample]) -> Item | None:
             sample, data = fetched

@@ -24,7 +24,7 @@ Span = tuple[str, int, int]  # a work shard's name, and a range of the samples k
 class Written(NamedTuple):
     tar: dict[str, Any] | None  # the index's entries
     table: dict[str, Any]
-    lost: list[tuple[str, str]]  # id and reason of samples that changed or vanished after they were labelled
+    lost: list[tuple[Labelled, str]]  # samples that changed or vanished after they were labelled, and the reasons
 
 
 class NotTheSame(Exception):
@@ -61,7 +61,7 @@ def write_tar(
     expected_sha256: str | None = None,
 ) -> Written:
     """`name` is VERSION/STEM. Images are fetched on `threads` threads."""
-    lost: list[tuple[str, str]] = []
+    lost: list[tuple[Labelled, str]] = []
     tar_entry: dict[str, Any] | None = None
     with ExitStack() as stack:
         if with_tar:
@@ -82,9 +82,14 @@ def write_tar(
 
 def write_declined(folder: str, declined: list[Labelled]) -> dict[str, Any]:
     data = files.table_bytes(_tabulate(map(_annotation, declined), lambda _: None))
-    url = f"declined/{files.fingerprint(data)}.parquet"
+    return write_named_table(folder, "declined", data, len(declined))
+
+
+def write_named_table(folder: str, kind: str, data: bytes, rows: int) -> dict[str, Any]:
+    """Named for its content, so that each version keeps its own. Returns the index's entry."""
+    url = f"{kind}/{files.fingerprint(data)}.parquet"
     files.write(f"{folder}/{url}", data)
-    return file_entry(url, len(declined), data)
+    return file_entry(url, rows, data)
 
 
 def file_entry(url: str, rows: int, data: bytes) -> dict[str, Any]:
@@ -101,7 +106,7 @@ def _add_samples(
     samples: Iterable[Labelled],
     label_indices: dict[str, int],
     threads: int,
-    lost: list[tuple[str, str]],
+    lost: list[tuple[Labelled, str]],
 ) -> Iterator[dict[str, Any]]:
     def picture(kept: Labelled) -> tuple[Labelled, bytes | BadSample]:
         try:
@@ -112,7 +117,7 @@ def _add_samples(
     for kept, jpeg in files.ahead(picture, samples, threads):
         sample, record = kept.sample, kept.record
         if isinstance(jpeg, BadSample):
-            lost.append((sample.id, str(jpeg)))
+            lost.append((kept, str(jpeg)))
             continue
         row = _annotation(kept)
         key = row["key"]

@@ -11,7 +11,7 @@ from benchmarks.plain import iou
 from labelmill.models import heads
 from labelmill.models.backbone import Backbone
 from labelmill.models.crf import refine
-from labelmill.models.device import Placement
+from labelmill.models.device import Placement, check_gpu, describe_device
 from labelmill.models.grounding.box_embedding import Boxed, embed_boxes
 from labelmill.models.grounding.box_scorer import BoxScorer
 from labelmill.models.grounding.grounder import load_grounder, shortlist
@@ -148,19 +148,33 @@ def test_tags_near_their_thresholds_are_exact(on_both):
     torch.testing.assert_close(*on_both(logits), atol=1e-4, rtol=0)
 
 
+def losses_of_three_steps(kind, device):
+    """With a checkpoint saved and restored before the last."""
+    objective, batch = random_models.lesson(kind, tiny=True, images=4)
+    plan = Optimisation(1e-3, 0.05, 100, 1, "linear", clip=10)
+    learner = Learner(objective, plan, device, "bfloat16" if device.type == "cuda" else "float32")
+    found = [learner.step(batch)["loss"].item() for _ in range(2)]
+    learner.restore(tree_map_only(torch.Tensor, lambda one: one.cpu(), learner.state()))
+    return [*found, learner.step(batch)["loss"].item()]
+
+
 @pytest.mark.parametrize("kind", ["classifier", "yolo-world", "ram"])
 def test_a_training_step_in_mixed_precision(on_both, kind):
-    def losses(device):
-        objective, batch = random_models.lesson(kind, tiny=True, images=4)
-        plan = Optimisation(1e-3, 0.05, 100, 1, "linear", clip=10)
-        learner = Learner(objective, plan, device, "bfloat16" if device.type == "cuda" else "float32")
-        found = [learner.step(batch)["loss"].item() for _ in range(2)]
-        learner.restore(tree_map_only(torch.Tensor, lambda one: one.cpu(), learner.state()))
-        return [*found, learner.step(batch)["loss"].item()]
+    expected, found = on_both(lambda device: losses_of_three_steps(kind, device))
+    assert found[0] == pytest.approx(expected[0], rel=0.1) and expected[2] < expected[0]
 
-    expected, found = on_both(losses)
-    assert found[0] == pytest.approx(expected[0], rel=0.1)
-    assert found[2] < found[0] or not torch.cuda.is_available()  # the simulation has no gradients
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="the simulation has no gradients")
+@pytest.mark.parametrize("kind", ["classifier", "yolo-world", "ram"])
+def test_training_lowers_the_loss(kind):
+    first, _, last = losses_of_three_steps(kind, torch.device("cuda"))
+    assert last < first
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="the simulation has no driver")
+def test_the_gpu_is_usable_and_named():
+    check_gpu()
+    assert torch.cuda.get_device_name() in describe_device()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="the simulation has no gradients")

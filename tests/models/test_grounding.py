@@ -93,12 +93,12 @@ def test_owl_gives_transformers_boxes_and_scores(request, kind):
 
 
 @pytest.mark.parametrize("kind", ["grounding-dino", "mm-grounding-dino"])
-def test_dino_scores_each_phrase_on_its_own_tokens_of_transformers_output(tiny_grounders, kind):
+def test_dino_scores_each_phrase_by_its_best_token_in_transformers_output(tiny_grounders, kind):
     image, phrases = photo("coffee").resize((192, 128)), ["red block", "block", "motorbike"]
     processor, inputs, output = reference(tiny_grounders[kind], image, [phrases])
     tokens = processor.tokenizer.convert_ids_to_tokens(inputs["input_ids"][0])
     assert tokens == ["[CLS]", "red", "block", ".", "block", ".", "motor", "##bi", "##ke", ".", "[SEP]"]
-    expected = torch.stack([output.logits[0].sigmoid()[:, own].mean(1) for own in ([1, 2], [4], [6, 7, 8])], 1)
+    expected = torch.stack([output.logits[0].sigmoid()[:, own].amax(1) for own in ([1, 2], [4], [6, 7, 8])], 1)
     (boxes,) = processor.post_process_grounded_object_detection(output, inputs["input_ids"], threshold=-1)
     grounder = load_grounder(tiny_grounders[kind], kind, CPU)
     _, found = apart(
@@ -165,3 +165,19 @@ def test_texts_on_disk_are_shared_between_lists_and_a_broken_cache_is_passed_ove
     (tmp_path / "labelmill/texts.db").write_text("damaged" * 100)
     lengths(["aaa"])
     assert asked[200:] == ["b", "aa", "aaa"]
+
+
+@pytest.mark.parametrize("kind", ["grounding-dino", "mm-grounding-dino"])
+def test_dinos_boxes_do_not_depend_on_the_batch(tiny_grounders, kind):
+    grounder = load_grounder(tiny_grounders[kind], kind, CPU._replace(dtype=torch.bfloat16))
+    with torch.no_grad():
+        for layer in grounder.model.model.encoder.layers:  # logits and a weight in the result, as trained layers have
+            fusion = layer.fusion_layer
+            for parameter in (fusion.attn.vision_proj.weight, fusion.attn.text_proj.weight):
+                parameter.normal_(std=0.5)
+            fusion.vision_param.fill_(1), fusion.text_param.fill_(1)
+    sizes = {"coffee": (192, 128), "astronaut": (192, 128), "chelsea": (100, 220)}
+    images = [grounder.resize(photo(name).resize(size)) for name, size in sizes.items()]
+    phrases = [["red cup"], ["white suit"], ["grey cat"]]
+    for image, own, together in zip(images, phrases, apart(grounder, images, phrases, floor=0)):
+        torch.testing.assert_close(together[:3], grounder([image], [own], floor=0)[:3], atol=2e-3, rtol=0)

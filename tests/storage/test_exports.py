@@ -22,7 +22,7 @@ from labelmill.storage.sources.options import ReadOptions
 from labelmill.storage.spreadsheets import unguarded
 from labelmill.tasks.deciding import Labelled
 from labelmill.tasks.labeler.annotations import Annotations
-from labelmill.tasks.relabel.witnesses import map_url
+from labelmill.tasks.relabel.witnesses import map_path
 from labelmill.tasks.training.sources import list_examples
 from labelmill.tasks.writing import write_tar
 
@@ -125,7 +125,7 @@ def test_records_survive_shards_and_every_export(records):
 
 @given(st.lists(st.sampled_from(["..", ".", "", "a", "b.jpg"]), min_size=1).map("/".join))
 def test_no_id_puts_a_label_map_outside_its_folder(name):
-    assert Path(map_url("/maps", name)).resolve().is_relative_to("/maps")
+    assert Path("/maps", map_path(name)).resolve().is_relative_to("/maps")
 
 
 def test_drawn_boxes_and_exports_never_replace_each_other(tmp_path):

@@ -1,13 +1,14 @@
 """Grounding DINO (Liu et al., 2023) and MM Grounding DINO, which score each box against every token of a prompt."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from labelmill.models.device import Placement, to_batch, upload
 from labelmill.models.grounding.grounder import NO_PHRASE, Boxes, confident_pairs
@@ -27,6 +28,9 @@ class DinoGrounder:
         # Deformable attention samples at float32 positions, so the weights stay so and autocast lowers the rest.
         self.model = load_transformer(AutoModelForZeroShotObjectDetection, folder, placement.device, torch.float32)
         self._placement = placement
+        # The fusion layers take the whole batch's maximum off their logits, so bfloat16 would round by the batch.
+        for layer in self.model.model.encoder.layers:
+            layer.fusion_layer.attn.forward = _in_float32(layer.fusion_layer.attn.forward, placement.device)
         processor = AutoProcessor.from_pretrained(folder)
         self._tokenizer, self._images = processor.tokenizer, processor.image_processor
         self.side: int = self._images.size["shortest_edge"]
@@ -58,13 +62,15 @@ class DinoGrounder:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[np.ndarray], phrases: Sequence[Sequence[str]], floor: float) -> Boxes:
-        pairs = [(number, prompt) for number, some in enumerate(phrases) for prompt in self.prompts(some)]
-        found, device = [], self._placement.device
-        for start in range(0, len(pairs), len(images)):
-            numbers, prompts = zip(*pairs[start : start + len(images)])
+        """Only images of one shape share a pass, because padding would change their boxes."""
+        by_shape: dict[tuple[int, ...], list[tuple[int, Prompt]]] = {}
+        for number, (image, some) in enumerate(zip(images, phrases)):
+            by_shape.setdefault(image.shape, []).extend((number, prompt) for prompt in self.prompts(some))
+        size, found, device = len(images), [], self._placement.device
+        for pairs in (same[start : start + size] for same in by_shape.values() for start in range(0, len(same), size)):
+            numbers, prompts = zip(*pairs)
             centred, tokens = self._forward([images[number] for number in numbers], [one.tokens for one in prompts])
-            shares = upload(_token_shares(prompts, tokens.shape[2]), device)
-            boxes = confident_pairs(centred, (tokens @ shares).where(shares.any(1, keepdim=True), NO_PHRASE), floor)
+            boxes = confident_pairs(centred, _best_token_of_each_phrase(tokens, prompts), floor)
             owners, firsts = upload([numbers, [one.first for one in prompts]], device)[:, boxes.images]
             found.append(boxes._replace(phrases=boxes.phrases + firsts, images=owners))
         return Boxes(*map(torch.cat, zip(*found)))
@@ -72,25 +78,30 @@ class DinoGrounder:
     def _forward(self, images: list[np.ndarray], prompts: list[list[int]]) -> tuple[Tensor, Tensor]:
         """Boxes [B, Q, 4], and each one's confidence for every token [B, Q, T]."""
         like = next(self.model.parameters())
-        height, width = np.max([image.shape[:2] for image in images], axis=0)
-        pixels = like.new_zeros(len(images), 3, height, width)
-        inside = like.new_zeros((len(images), height, width), dtype=torch.long)
-        for number, image in enumerate(images):
-            rows, columns, _ = image.shape
-            pixels[number, :, :rows, :columns] = to_batch(
-                [image], self._images.image_mean, self._images.image_std, like
-            )[0]
-            inside[number, :rows, :columns] = 1
+        pixels = to_batch(images, self._images.image_mean, self._images.image_std, like)
         text = self._tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(like.device)
         with self._placement.autocast():
-            output = self.model(pixel_values=pixels, pixel_mask=inside, **text)
+            output = self.model(pixel_values=pixels, **text)
         return output.pred_boxes, output.logits.float().sigmoid()
 
 
-def _token_shares(prompts: Sequence[Prompt], length: int) -> np.ndarray:
-    """Per prompt, the matrix [tokens, phrases] that averages over each phrase's own tokens."""
-    shares = np.zeros((len(prompts), length, max(len(prompt.spans) for prompt in prompts)), np.float32)
-    for own, prompt in zip(shares, prompts):
+def _best_token_of_each_phrase(tokens: Tensor, prompts: Sequence[Prompt]) -> Tensor:
+    """[B, Q, T] to [B, Q, P]. The authors' threshold of 0.35 is for a box's best token."""
+    most = max(len(prompt.spans) for prompt in prompts)
+    owners = np.full((len(prompts), 1, tokens.shape[2]), most)  # a spare column takes the other tokens
+    for own, prompt in zip(owners, prompts):
         for phrase, (first, last) in enumerate(prompt.spans):
-            own[first:last, phrase] = 1 / (last - first)
-    return shares
+            own[:, first:last] = phrase
+    best = tokens.new_full((*tokens.shape[:2], most + 1), NO_PHRASE)
+    return best.scatter_reduce(2, upload(owners, tokens.device).expand_as(tokens), tokens, "amax")[..., :most]
+
+
+def _in_float32(forward: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    def exact(*arguments: Any, **options: Any) -> Any:
+        arguments, options = tree_map_only(
+            Tensor, lambda one: one.float() if one.is_floating_point() else one, (arguments, options)
+        )
+        with torch.autocast(device.type, enabled=False):
+            return forward(*arguments, **options)
+
+    return exact

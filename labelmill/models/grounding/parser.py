@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from labelmill.errors import LabelmillError
+from labelmill.models.weights import folder_revision
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ def find_parser(name: str) -> Parser:
         raise LabelmillError(f"Cannot get spaCy's model {name}. Install it with: python -m spacy download {name}")
     try:
         about = json.loads((folder / "meta.json").read_text("utf-8"))
-        return Parser(name, f"{about['lang']}_{about['name']}-{about['version']}")
+        release = f"{about['lang']}_{about['name']}-{about['version']}"
+        # A pipeline that is trained again in its folder keeps its version.
+        return Parser(name, folder_revision(folder, ["**/*"]) if name == str(folder) else release)
     except (OSError, ValueError, KeyError):
         raise LabelmillError(f"{name} is not a spaCy pipeline: it has no meta.json.") from None

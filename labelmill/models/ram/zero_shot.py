@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from labelmill.models.calibration import Logistic
 from labelmill.models.ram.prompts import label_queries
 from labelmill.models.region_scorer import SAME_MEANING
 from labelmill.models.scorer import Scorer
 from labelmill.models.word_lists import everyday_objects, phrase_bank
 
-# A logistic model of "the tag is in the image". docs/tags.md says how it was fitted.
-_SLOPE, _LEAD, _BIAS = 0.6, 0.5, -6.4
 _RIVALS, _MOST_LEAD = 16, 6
 
 
@@ -23,7 +22,8 @@ def typical_query(scorer: Scorer, templates: int = 1) -> Tensor:
 class TagScorer:
     """No tag's odds depend on which other tags there are."""
 
-    def __init__(self, scorer: Scorer, names: Sequence[str]) -> None:
+    def __init__(self, scorer: Scorer, names: Sequence[str], calibration: Logistic) -> None:
+        self._slope, self._lead, self._bias = (calibration[name] for name in ("logit", "lead", "bias"))
         queries, typical = label_queries(scorer, names, 1), typical_query(scorer)
         rivals = torch.cat(
             [label_queries(scorer, some, 1) for some in (phrase_bank(), [one[0] for one in everyday_objects()])]
@@ -33,10 +33,10 @@ class TagScorer:
 
     def region_odds(self, embedded: Tensor, tags: Tensor) -> Tensor:
         """The log-odds [...] of one tag [...] for each unit vector [..., D]."""
-        return _SLOPE * (embedded * self._tags[tags]).sum(-1) + _BIAS
+        return self._slope * (embedded * self._tags[tags]).sum(-1) + self._bias
 
     def odds(self, views: Tensor) -> Tensor:
         """[B, V, D] to [B, C]. A tag is as likely as its best view makes it, and likelier if it is the main subject."""
         best, rivals = (views[:, 0] @ self._rivals.T).topk(_RIVALS)
         lead = views[:, 0] @ self._tags.T - best[..., None].masked_fill(self._same[rivals], -torch.inf).amax(1)
-        return _SLOPE * (views @ self._tags.T).amax(1) + _BIAS + _LEAD * lead.clamp(0, _MOST_LEAD)
+        return self._slope * (views @ self._tags.T).amax(1) + self._bias + self._lead * lead.clamp(0, _MOST_LEAD)

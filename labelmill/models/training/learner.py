@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from labelmill.models.device import choose_placement
 from labelmill.models.training.group import mean_over_workers
+from labelmill.models.training.shared_norm import SharedBatchNorm
 
 
 class Objective(nn.Module):
@@ -33,6 +35,7 @@ class Optimisation:
     final: float = 0.01  # the last step's share of the rate
     clip: float | None = None
     optimiser: Literal["adamw", "sgd"] = "adamw"
+    shared_norms: bool = False  # whether BatchNorm sees the images of all workers
     average_steps: float = 2000  # how soon the moving average stops following each step
 
     def rate_at(self, step: int) -> float:
@@ -78,7 +81,7 @@ class Learner:
         for group in self._optimiser.param_groups:
             group["lr"] = self._plan.rate_at(self.steps_done) * group["factor"]
         batch = tree_map_only(Tensor, lambda tensor: tensor.to(self._device, non_blocking=True), batch)
-        with self._placement.autocast():
+        with self._placement.autocast(), SharedBatchNorm() if self._plan.shared_norms else nullcontext():
             parts = self._forward(batch)
         losses: dict[str, Any] = {"loss": sum(value for name, value in parts.items() if not name.startswith("_"))}
         losses |= {name.lstrip("_"): value for name, value in parts.items()} if len(parts) > 1 else {}

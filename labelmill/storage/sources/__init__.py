@@ -12,7 +12,8 @@ from labelmill.storage import files
 from labelmill.storage.index import is_dataset
 from labelmill.storage.samples import MAX_FILE_BYTES, Sample, from_table, to_table
 from labelmill.storage.sources import annotated, archives, folders, tables
-from labelmill.storage.sources.class_names import named, read_lines
+from labelmill.storage.sources.class_names import named
+from labelmill.storage.sources.name_lists import read_class_names
 from labelmill.storage.sources.options import ReadOptions
 
 
@@ -28,7 +29,7 @@ def list_source(source: str, options: ReadOptions) -> pa.Table:
     """One row of SAMPLE_SCHEMA per distinct id."""
     samples = map(_screened, _samples(source, options))
     if options.class_names:
-        samples = map(partial(named, names=read_lines(options.class_names, options.encoding)), samples)
+        samples = map(partial(named, names=read_class_names(options.class_names, options.encoding)), samples)
     chunks = [to_table(chunk) for chunk in files.chunked(samples, 20_000)]
     if not chunks:
         raise LabelmillError(f"The source {source} holds no images.")
@@ -65,19 +66,22 @@ def _screened(sample: Sample) -> Sample:
 
 
 def _merge_repeats(table: pa.Table) -> pa.Table:
-    """Rows that name one image become one sample with all their captions. Their labels must agree."""
-    counts = pc.value_counts(table["id"])
+    """Rows that name one image, in any spelling, become one sample with all their captions. Their labels must agree."""
+    whole_file = pc.and_(table["offset"].is_null(), pc.not_equal(table["url"], ""))
+    images = pc.if_else(whole_file, table["url"], table["id"]).cast(pa.large_string())
+    counts = pc.value_counts(images)
     if len(counts) == len(table):
         return table
-    repeated = pc.is_in(table["id"], counts.field("values").filter(pc.greater(counts.field("counts"), 1)))
+    repeated = pc.is_in(images, counts.field("values").filter(pc.greater(counts.field("counts"), 1)))
     groups: dict[str, list[Sample]] = {}
-    for sample in from_table(table.filter(repeated)):
-        groups.setdefault(sample.id, []).append(sample)
+    for image, sample in zip(images.filter(repeated).to_pylist(), from_table(table.filter(repeated))):
+        groups.setdefault(image, []).append(sample)
     merged = []
     for rows in groups.values():
         labels = sorted({row.label for row in rows if row.label is not None})
         captions = list(dict.fromkeys(caption for row in rows for caption in row.captions or ()))
-        sample = rows[0]._replace(label=labels[0] if labels else None, captions=captions or None)
+        name = min((row.id for row in rows), key=len)
+        sample = rows[0]._replace(id=name, label=labels[0] if labels else None, captions=captions or None)
         conflict = f"listed with several labels: {json.dumps(labels, ensure_ascii=False)}"
         merged.append(sample._replace(problem=conflict) if len(labels) > 1 else sample)
     return pa.concat_tables([table.filter(pc.invert(repeated)), to_table(merged)])

@@ -16,6 +16,8 @@ def read_coco(url: str, options: ReadOptions) -> Iterator[Sample]:
     coco = parse_coco(url, read_json(url))
     if coco.orphans:
         files.log.warning("%s: skipped %s annotations of images that it does not list.", url, coco.orphans)
+    if coco.categories and (classless := sum(1 for _ in coco.classless())):
+        files.log.warning("%s: skipped %s objects of categories that it does not list.", url, classless)
     locate = file_locator(images_folder(url, options.images))
     for image in coco.images:
         captions = as_captions([image.fields.get("caption"), *(one.get("caption") for one in image.annotations)])

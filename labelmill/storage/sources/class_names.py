@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.samples import Sample
+from labelmill.storage.sources.sidecars import whole_number
 
 _SOLUTION = "LOC_val_solution.csv"
 _LEVELS_ABOVE = 4  # it ships beside ILSVRC/, and the images are in ILSVRC/Data/CLS-LOC/val
@@ -20,11 +21,12 @@ def read_lines(location: str, encoding: str) -> list[str]:
 
 def named(sample: Sample, names: Sequence[str]) -> Sample:
     """Replace a label that is a number, counted from 0, by its name. The Hub's -1 stands for none."""
-    if sample.label is None or not sample.label.removeprefix("-").isdecimal():
+    number = whole_number(sample.label)
+    if number is None:
         return sample
-    if int(sample.label) >= len(names):
+    if number >= len(names):
         raise LabelmillError(f"{sample.id} has the label {sample.label}, but only {len(names)} classes are named.")
-    return sample._replace(label=names[int(sample.label)] or None if int(sample.label) >= 0 else None)
+    return sample._replace(label=names[number] or None if number >= 0 else None)
 
 
 def validation_labels(folder: str) -> dict[str, str]:

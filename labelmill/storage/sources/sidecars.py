@@ -1,6 +1,7 @@
 """The small files that accompany an image, in a folder or in a tar: `.txt`, `.json` and `.cls`."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any
@@ -42,6 +43,12 @@ def as_text(value: object) -> str | None:
     whole = isinstance(value, float) and value.is_integer()  # pandas stores 3 as 3.0 beside a missing value
     text = (f"{value:.0f}" if whole else str(value)).strip()
     return text.encode(errors="replace").decode() or None  # JSON can hold half an emoji
+
+
+def whole_number(value: object) -> int | None:
+    """3, whether it is written as a number or as text, and as 3 or as pandas' 3.0."""
+    written = re.fullmatch(r"(-?\d+)(\.0*)?", as_text(value) or "")
+    return int(written.group(1)) if written else None
 
 
 def as_label(value: object) -> str | None:

@@ -16,12 +16,12 @@ from labelmill.storage import files
 from labelmill.storage.samples import Sample
 from labelmill.storage.sources import unpacking
 from labelmill.storage.sources.class_names import named
+from labelmill.storage.sources.delimited import csv_records, tsv_records
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.storage.sources.sidecars import as_captions, as_label, as_text, metadata_text
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _HEADER_SEARCH_LINES = 30
-csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
 Rows = Iterator[tuple[int, dict[str, Any]]]
 
@@ -98,8 +98,8 @@ def _rows(url: str, encoding: str, path_column: str, role: str | None = "path") 
                 yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
             else:
                 text = io.TextIOWrapper(file, encoding, newline="")
-                is_csv = url.lower().endswith((".csv", ".tsv"))
-                yield from _csv_rows(url, text, path_column, role) if is_csv else _json_rows(url, text)
+                is_json = url.lower().endswith((".jsonl", ".ndjson"))
+                yield from _json_rows(url, text) if is_json else _csv_rows(url, text, path_column, role)
     except UnicodeError:
         raise LabelmillError(
             f"{url} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
@@ -126,18 +126,16 @@ def _csv_rows(url: str, text: io.TextIOWrapper, path_column: str, role: str | No
     titles = [name for name in map(_plain, header) if name]
     if len(set(titles)) < len(titles):
         raise LabelmillError(f"{url} has two columns named {max(titles, key=titles.count)!r}.")
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = skipped + 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error(f"more cells than columns; quote text that holds {delimiter!r}")
-            if any(cell.strip() for cell in cells) and cells != header:
-                padded = cells + [""] * len(header)
-                yield line, {name.strip(): cell for name, cell in zip(header, padded) if name.strip()}
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:  # strict, because a quote left open would swallow the rows after it
-        raise LabelmillError(f"{url}, line {line}: badly quoted ({error}).") from None
+    if delimiter == "\t":
+        records = tsv_records(text, skipped + 1)
+    else:
+        records = csv_records(url, text, delimiter, [*map(_plain, header)].index(path_column), skipped + 1)
+    for line, cells in records:
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise LabelmillError(f"{url}, line {line}: more cells than columns. Quote text that holds {delimiter!r}.")
+        if any(cell.strip() for cell in cells) and cells != header:
+            padded = cells + [""] * len(header)
+            yield line, {name.strip(): cell for name, cell in zip(header, padded) if name.strip()}
 
 
 def _find_header(url: str, text: Iterable[str], path_column: str, role: str | None) -> tuple[int, str, list[str]]:

@@ -6,6 +6,7 @@ from labelmill.errors import LabelmillError
 from labelmill.settings.classifier import ClassifierSettings
 from labelmill.storage import files
 from labelmill.storage.saved import open_model
+from labelmill.tasks.relabel.witnesses import maps_listing
 from labelmill.tasks.run import FlowRun
 from labelmill.tasks.training.planning import Data, Job, gather, make_job
 from labelmill.tasks.training.sources import count_names
@@ -25,7 +26,8 @@ def plan_classifier(run: FlowRun[ClassifierSettings]) -> tuple[Job, Data]:
     if not count_names(data.training, "labels"):
         raise LabelmillError(f"{run.source} has no labels to train on.")
     maps = files.absolute(train.maps) if train.maps else None
-    if (train.targets == "maps") != bool(maps) or (maps and not files.list_folder(maps)):
+    listing = maps and maps_listing(maps)
+    if (train.targets == "maps") != bool(maps) or (maps and not listing):
         raise LabelmillError("train.targets=maps and train.maps, a folder of label maps, go together.")
     sources = (chunk.flatten().field("source").unique().to_pylist() for chunk in data.training["labels"].chunks)
     if train.targets == "original" and not any("original" in some for some in sources):
@@ -40,4 +42,5 @@ def plan_classifier(run: FlowRun[ClassifierSettings]) -> tuple[Job, Data]:
         described = weights.timm_description()
     classes = list(dict.fromkeys(name for part in data.parts for name in part.classes))
     about = {"kind": KIND, "classes": classes, "architecture": described, "init": init and init.about["id"]}
+    about |= {"maps": listing} if listing else {}
     return make_job(run, data, "labelmill.tasks.classifier.course", about, init=init, weights=weights, maps=maps), data

@@ -1,5 +1,6 @@
 """Score a dataset's boxes against COCO instances."""
 
+import difflib
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.boxes import iou
-from labelmill.storage.coco import Coco, parse_coco, read_json
+from labelmill.storage.coco import Coco, check_instances, is_crowd, parse_coco, read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.samples import UNDER_THRESHOLD
 from labelmill.tasks.evaluation.labels import ratio, shown
@@ -40,14 +41,25 @@ class Namer:
 def read_instances(truth_path: str, aliases_path: str | None, ignore: Iterable[str]) -> tuple[Coco, Namer]:
     url = files.absolute(truth_path)
     coco = parse_coco(url, read_json(url))
-    if not coco.categories:
-        raise LabelmillError(f"{url} has no categories. The truth must be COCO instances, not captions.")
-    aliases = read_json(files.absolute(aliases_path)) if aliases_path else {}
-    if not isinstance(aliases, dict) or not all(isinstance(name, str) for name in aliases.values()):
-        raise LabelmillError(f'{aliases_path} must map words to classes, as {{"man": "person"}} does.')
+    check_instances(url, coco)
+    aliases = _read_aliases(files.absolute(aliases_path), url, list(coco.categories.values())) if aliases_path else {}
     if unknown := set(ignore) - set(coco.categories.values()):
         raise LabelmillError(f"--ignore: {url} has no class {min(unknown)!r}.")
     return coco, Namer(list(coco.categories.values()), aliases)
+
+
+def _read_aliases(url: str, truth: str, classes: list[str]) -> dict[str, str]:
+    """With each class spelled as in the truth. Every box of a class that the truth lacks would count as wrong."""
+    aliases = read_json(url)
+    if not isinstance(aliases, dict) or not all(isinstance(name, str) for name in aliases.values()):
+        raise LabelmillError(f'{url} must map words to classes, as {{"man": "person"}} does.')
+    spelled = {tuple(words_of(name)): name for name in classes}
+    for word, name in aliases.items():
+        if tuple(words_of(name)) not in spelled:
+            close = difflib.get_close_matches(name.casefold(), classes, n=1)
+            advice = f"Did you mean {close[0]!r}?" if close else "Remove that alias."
+            raise LabelmillError(f"{url} maps {word!r} to {name!r}, which is not a class of {truth}. {advice}")
+    return {word: name if name in classes else spelled[tuple(words_of(name))] for word, name in aliases.items()}
 
 
 def score_boxes(
@@ -130,5 +142,5 @@ def _corners(url: str, annotation: dict[str, Any], image: dict[str, Any], row: d
         across, down = ((row[side] or 1) / float(image.get(side) or row[side] or 1) for side in ("width", "height"))
     except (KeyError, TypeError, ValueError):
         raise LabelmillError(f"{url}: an object of {image['file_name']} lacks a bbox of four numbers.") from None
-    if not annotation.get("iscrowd"):
+    if not is_crowd(annotation):
         yield [left * across, top * down, (left + width) * across, (top + height) * down]

@@ -1,5 +1,6 @@
 """Human labels to score against: ReaL's lists, or COCO's boxes."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
-from labelmill.storage.coco import Coco, CocoImage, parse_coco, read_json
+from labelmill.storage.coco import Coco, CocoImage, check_instances, parse_coco, read_json
 
 _PROMINENT = 0.02  # of the image's area
 _IMAGENET_CLASSES = 1000
@@ -60,20 +61,19 @@ def _real(url: str, lists: list[Any], classes: list[str]) -> Truth:
 
 def image_finder(coco: Coco) -> Callable[[str], CocoImage | None]:
     """Match a sample's id to a COCO image by its longest known ending, or else by a file name that only one has."""
-    by_path = {image.file_name.replace("\\", "/"): image for image in coco.images}
+    by_path = {posixpath.normpath(image.file_name.replace("\\", "/")): image for image in coco.images}
     names = Counter(path.rpartition("/")[2] for path in by_path)
     by_path = {name: image for path, image in by_path.items() if names[name := path.rpartition("/")[2]] == 1} | by_path
 
     def find(sample_id: str) -> CocoImage | None:
-        parts = sample_id.split("/")
+        parts = posixpath.normpath(sample_id).split("/")
         return next(filter(None, (by_path.get("/".join(parts[start:])) for start in range(len(parts)))), None)
 
     return find
 
 
 def _coco(url: str, coco: Coco, classes: list[str]) -> Truth:
-    if not coco.categories:
-        raise LabelmillError(f"{url} has no categories. The truth must be COCO instances, not captions.")
+    check_instances(url, coco)
     ours = {_plain(name): name for name in classes}
     find = image_finder(coco)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from PIL import Image
 
 from labelmill.models.weights import Weights
+from labelmill.models.word_lists import PHRASE_BANK
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
 from labelmill.storage.saved import open_model
@@ -74,6 +75,11 @@ class FindBoxes(Stage):
 
 
 @dataclass
+class FindBoxesWithDino(FindBoxes):
+    version: ClassVar = 2
+
+
+@dataclass
 class FindBoxesWithRun(FindBoxes):
     """`weights` names a trained detector's file, and its id."""
 
@@ -87,6 +93,7 @@ class FindBoxesWithRun(FindBoxes):
 class ScoreBoxes(Stage):
     name: ClassVar = "box-scores"
     title: ClassVar = "Score the boxes"
+    word_lists: ClassVar = (PHRASE_BANK,)
     columns: ClassVar = [
         ("image_similarity", pa.float32()),  # of the whole image and the caption
         ("image_rank", pa.float32()),

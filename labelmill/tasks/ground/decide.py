@@ -33,9 +33,8 @@ class _Box(NamedTuple):
 def ground_decider(method: Method, classes: list[str], *stages: Results | None) -> Decider:
     columns = ["phrases", *(name for name, _ in (*FindBoxes.columns, *ScoreBoxes.columns))]
     indices = {name: index for index, name in enumerate(classes)}
-    return Decider(
-        stages, columns, partial(decide, method.decide, method.queries, indices), classes, {}, boxes=True, likely=0.0
-    )
+    deciding = partial(decide, method.decide, method.queries, indices)
+    return Decider(stages, columns, deciding, classes, {}, method.decide.threshold, boxes=True, likely=0.0)
 
 
 def decide(settings: BoxDecideSettings, queries: Queries, indices: dict[str, int], sample: Sample, row: Row) -> Verdict:

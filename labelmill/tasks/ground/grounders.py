@@ -7,21 +7,28 @@ from labelmill.models.weights import Weights
 from labelmill.storage import files
 from labelmill.storage.output import is_ours
 from labelmill.storage.saved import SavedModel, find_model, open_model
-from labelmill.tasks.ground.boxes import FindBoxes, FindBoxesWithRun, Sought
+from labelmill.tasks.ground.boxes import FindBoxes, FindBoxesWithDino, FindBoxesWithRun, Sought
 from labelmill.tasks.run import Run
 
 
 class Family(NamedTuple):
+    """The defaults for one kind of detector."""
+
+    stage: type[FindBoxes]
     floor: float
-    threshold: float
+    formulas: str
+    confidence: float  # the threshold with `formulas=confidence`. The others take roots, and so its root.
     relative: bool
     sure: float  # the confidence from which tag-images believes a box
 
+    def threshold(self, formulas: str) -> float:
+        return self.confidence if formulas == "confidence" else round(self.confidence**0.5, 2)
 
-_OWL = Family(0.05, 0.39, True, 0.1)
-_DINO = Family(0.15, 0.59, False, 0.3)  # 0.59 is the root of 0.35, its authors' threshold
-_RUN = Family(0.05, 0.5, False, 0.1)
-_FAMILIES = {"owlvit": _OWL, "owlv2": _OWL, "grounding-dino": _DINO, "mm-grounding-dino": _DINO}
+
+OWL = Family(FindBoxes, 0.05, "ranks", 0.1521, True, 0.1)
+DINO = Family(FindBoxesWithDino, 0.15, "confidence", 0.35, False, 0.35)
+_RUN = Family(FindBoxesWithRun, 0.05, "ranks", 0.25, False, 0.1)
+_FAMILIES = {"owlvit": OWL, "owlv2": OWL, "grounding-dino": DINO, "mm-grounding-dino": DINO}
 
 
 class Grounder(NamedTuple):
@@ -29,9 +36,7 @@ class Grounder(NamedTuple):
     family: Family
 
     def stage(self, sought: Sought, floor: float, per_phrase: int, precision: str) -> FindBoxes:
-        return (FindBoxesWithRun if self.family is _RUN else FindBoxes)(
-            sought, self.weights, floor, per_phrase, precision
-        )
+        return self.family.stage(sought, self.weights, floor, per_phrase, precision)
 
 
 def get_grounder(run: Run, model: str) -> Grounder:

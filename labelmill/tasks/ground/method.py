@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 from labelmill.errors import LabelmillError
 from labelmill.models.grounding.parser import find_parser
-from labelmill.settings.ground import BoxDecideSettings, GroundSettings
+from labelmill.models.weights import Weights
+from labelmill.settings.ground import BoxDecideSettings, BoxScorerSettings, GrounderSettings, GroundSettings
 from labelmill.storage import files
 from labelmill.storage.cache import read_rows
 from labelmill.storage.plan import WorkShard, read_samples
-from labelmill.storage.sources.class_names import read_lines
+from labelmill.storage.sources.name_lists import read_names
 from labelmill.tasks.classes import classes_of
 from labelmill.tasks.ground.boxes import FindBoxes, ScoreBoxes
-from labelmill.tasks.ground.grounders import get_grounder, grounder_model
+from labelmill.tasks.ground.grounders import DINO, OWL, Grounder, get_grounder, grounder_model
 from labelmill.tasks.ground.phrases import ParseCaptions, Queries
 from labelmill.tasks.planning import make_plan, survey
 from labelmill.tasks.run import Run
@@ -32,7 +33,7 @@ def models(settings: GroundSettings) -> list[str]:
 
 
 def plan_grounding(run: Run[GroundSettings]) -> Method:
-    fixed, from_labels = _fixed_phrases(run.settings), run.settings.phrases.from_labels
+    fixed, from_labels = _fixed_phrases(run), run.settings.phrases.from_labels
     if fixed and from_labels:
         raise LabelmillError("Give either a fixed list of phrases or phrases.from_labels, not both.")
     found = survey(run, needs="image" if fixed else "label" if from_labels else "caption")
@@ -53,27 +54,45 @@ def plan_grounding(run: Run[GroundSettings]) -> Method:
     make_plan(run, found)
     family = grounder.family
     floor = family.floor if settings.grounder.floor is None else settings.grounder.floor
-    unset = {
-        name: getattr(family, name) for name in ("threshold", "relative") if getattr(settings.decide, name) is None
-    }
-    if "threshold" in unset and settings.decide.formulas == "confidence":
-        unset["threshold"] **= 2
+    formulas = settings.decide.formulas or family.formulas
+    defaults = {"formulas": formulas, "threshold": family.threshold(formulas), "relative": family.relative}
+    unset = {name: value for name, value in defaults.items() if getattr(settings.decide, name) is None}
     run.fitted |= unset | {"floor": floor}
+    decide = settings.decide.model_copy(update=unset)
+    run.basis = _basis(grounder, scorer, decide)
     return Method(
         queries,
         parsing,
         grounder.stage(queries, floor, settings.grounder.per_phrase, settings.run.precision),
         ScoreBoxes(queries, scorer, settings.scorer.crops or not scorer.pools_by_attention(), settings.run.precision),
-        settings.decide.model_copy(update=unset),
+        decide,
     )
 
 
-def _fixed_phrases(settings: GroundSettings) -> list[str] | None:
+def _basis(grounder: Grounder, scorer: Weights, decide: BoxDecideSettings) -> str:
+    """What the threshold rests on."""
+    names = [grounder.weights.name, scorer.name]
+    if decide.formulas == "paper":
+        return "Scores follow YOLO-World's published formulas. Its authors' thresholds are both 0.3."
+    if grounder.family is DINO and decide.formulas == "confidence" and not decide.relative:
+        return (
+            f"Scores are Grounding DINO's own confidences. The default threshold, {DINO.confidence}, is its authors' "
+            "published operating point, which labelmill has not measured."
+        )
+    if names == [GrounderSettings().model, BoxScorerSettings().model] and decide.formulas == OWL.formulas:
+        return "The default threshold is a calibration that was measured for these models, on a sample of COCO."
+    return f"The threshold is not calibrated for {' and '.join(names)}. Check it with `labelmill evaluate`."
+
+
+def _fixed_phrases(run: Run[GroundSettings]) -> list[str] | None:
+    settings = run.settings
     given, file = settings.phrases.fixed, settings.phrases.file
     if given is None and file is None:
         return None
-    lines = read_lines(file, settings.read.encoding) if file else []
-    if phrases := list(dict.fromkeys(filter(None, map(str.strip, [*(given or ()), *lines])))):
+    entries = read_names(file, settings.read.encoding) if file else []
+    if unused := sorted({title for entry in entries for title, cell in entry.items() if cell} - {"name", "index"}):
+        run.note(f"Only the names of {file} are looked for. These are not used: {', '.join(unused)}.")
+    if phrases := list(dict.fromkeys(filter(None, [*(given or ()), *(entry["name"] for entry in entries)]))):
         return phrases
     raise LabelmillError("The fixed list of phrases is empty.")
 

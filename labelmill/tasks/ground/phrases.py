@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from labelmill.models.grounding.parser import Parser
 from labelmill.models.grounding.phrases import MAX_CAPTION_CHARACTERS, Phrase, PhraseFinder
+from labelmill.models.word_lists import BOXLESS
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
 from labelmill.tasks.stage import Item, Stage
@@ -19,6 +20,7 @@ _PHRASE = pa.struct([("text", pa.string()), ("start", pa.int32()), ("end", pa.in
 class ParseCaptions(Stage):
     name: ClassVar = "phrases"
     title: ClassVar = "Find phrases"
+    word_lists: ClassVar = (BOXLESS,)
     reads_images: ClassVar = False
     columns: ClassVar = [("phrases", pa.list_(_PHRASE))]
 

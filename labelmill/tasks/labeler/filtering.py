@@ -10,7 +10,8 @@ from labelmill.storage import files, masks
 from labelmill.storage.coco import CocoImage, images_folder, parse_coco, read_json
 from labelmill.storage.dataset import Dataset
 from labelmill.storage.examples import load_image, place_of, region_mask
-from labelmill.storage.exports import MARK, check_ours
+from labelmill.storage.exports import MARK
+from labelmill.storage.replacing import check_replaceable, replace_file
 from labelmill.storage.sources.tables import file_locator
 from labelmill.tasks.labeler.classifying import RegionClassifier
 
@@ -18,7 +19,7 @@ from labelmill.tasks.labeler.classifying import RegionClassifier
 def filter_masks(dataset: Dataset, path: str, root: str | None, output: str, threshold: float) -> tuple[int, int]:
     """Each kept mask gains the labeler's class and score. Returns how many were kept, and how many there were."""
     url, output = files.absolute(path), files.absolute(output)
-    check_ours(output, alone=True)
+    check_replaceable(output)
     if url == output:
         raise LabelmillError(f"{output} is the input too. Choose another output.")
     content = read_json(url)
@@ -46,5 +47,5 @@ def filter_masks(dataset: Dataset, path: str, root: str | None, output: str, thr
                 kept.append(annotation | {"labeler_class": classifier.names[index], "labeler_score": round(score, 4)})
     info = content.pop("info", None)
     written = {"info": MARK | (info if isinstance(info, dict) else {}) | MARK, **content, "annotations": kept}
-    files.write(output, json.dumps(written).encode())
+    replace_file(output, json.dumps(written).encode())
     return len(kept), len(content.get("annotations") or ())

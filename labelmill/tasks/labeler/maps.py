@@ -1,6 +1,8 @@
 """Label maps from a dataset's labeler, in the layout of ReLabel's."""
 
 import io
+import re
+from collections.abc import Iterator
 
 import torch
 from torch.nn import functional as F
@@ -9,9 +11,9 @@ from tqdm import tqdm
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.dataset import Dataset
-from labelmill.storage.exports import claim_folder
+from labelmill.storage.replacing import replace_folder
 from labelmill.tasks.labeler.classifying import RegionClassifier
-from labelmill.tasks.relabel.witnesses import map_url
+from labelmill.tasks.relabel.witnesses import map_path
 
 _SIDE, _TOP, _BATCH = 15, 5, 8
 
@@ -19,10 +21,13 @@ _SIDE, _TOP, _BATCH = 15, 5, 8
 def export_label_maps(dataset: Dataset, output: str) -> None:
     owners: dict[str, str] = {}
     for row in dataset.annotations(["id"]):
-        if (other := owners.setdefault(map_url(output, row["id"]), row["id"])) != row["id"]:
+        if (other := owners.setdefault(map_path(row["id"]), row["id"])) != row["id"]:
             raise LabelmillError(f"{other} and {row['id']} would share one file in ReLabel's layout. Rename one.")
     classifier = RegionClassifier(dataset)
-    claim_folder(output)
+    replace_folder(output, lambda: _maps(dataset, classifier), re.compile(r".*\.pt"), remove_others=False)
+
+
+def _maps(dataset: Dataset, classifier: RegionClassifier) -> Iterator[tuple[str, bytes]]:
     prepared = files.ahead(lambda pair: (classifier.prepare(pair[0]), pair[1]["id"]), dataset, 2, window=_BATCH)
     for batch in files.chunked(tqdm(prepared, "Label maps", len(dataset), unit=" images", disable=None), _BATCH):
         for cells, (_, name) in zip(classifier.cells([picture for picture, _ in batch]), batch):
@@ -35,4 +40,4 @@ def export_label_maps(dataset: Dataset, output: str) -> None:
             torch.save(
                 torch.stack([best.values - rest.log(), best.indices]).mT.unflatten(2, (_SIDE, _SIDE)).contiguous(), file
             )
-            files.write(map_url(output, name), file.getvalue())
+            yield map_path(name), file.getvalue()

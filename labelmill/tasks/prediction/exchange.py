@@ -9,11 +9,10 @@ from labelmill.models.yolo_world.importing import is_yolo_world
 from labelmill.storage import files
 from labelmill.storage.output import claim
 from labelmill.storage.plan import Plan, plan_of_flow, save_plan
+from labelmill.storage.replacing import check_replaceable, replace_file
 from labelmill.storage.saved import FORMAT, open_model, replace_model
 from labelmill.tasks.ram import exchange as taggers
 from labelmill.tasks.yolo_world import exchange as detectors
-
-_MARK = b"\n\x0bexported_by\x12\tlabelmill"  # as ONNX encodes that entry of the metadata
 
 
 def import_weights(path: str, output: str, tags: str | None = None, thresholds: str | None = None) -> str:
@@ -45,7 +44,6 @@ def export_onnx(run: str, output: str, prompts: Sequence[str], side: int | None)
     """`output` is a `.onnx` file, or a folder for `model.onnx`. Returns the file."""
     url = files.absolute(output if output.endswith(".onnx") else f"{output}/model.onnx")
     model = open_model(run, detectors.KIND)
-    if (entry := files.describe(url, patience=0)) and entry.size and (entry.is_folder or _MARK not in files.read(url)):
-        raise LabelmillError(f"{url} exists and is not a labelmill export. Choose another output.")
-    files.write(url, detectors.checked_onnx(model, list(prompts), side))
+    check_replaceable(url)
+    replace_file(url, detectors.checked_onnx(model, list(prompts), side))
     return url

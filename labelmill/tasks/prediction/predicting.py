@@ -12,7 +12,7 @@ from labelmill.memory import keep_freed_memory, loading
 from labelmill.settings.predict import PredictSettings
 from labelmill.storage import files, images
 from labelmill.storage.examples import Example, load_image, place_of
-from labelmill.storage.exports import marked_file
+from labelmill.storage.replacing import check_replaceable, replacing
 from labelmill.storage.samples import Record, Sample
 from labelmill.storage.saved import open_model
 from labelmill.storage.sources.options import is_litter
@@ -52,7 +52,9 @@ def predict(
 def write_records(records: Iterable[Record], output: str | None) -> str:
     """As JSON Lines, to a file or else printed. If an image could not be read, it raises once all are written."""
     count, failures = 0, []
-    with marked_file(files.absolute(output)) if output else nullcontext() as file:
+    if output:
+        check_replaceable(files.absolute(output))
+    with replacing(files.absolute(output)) if output else nullcontext() as file:
         for record in records:
             count += 1
             failures += [f"{record['id']}: {record['error']}"] if "error" in record else []
@@ -73,7 +75,7 @@ def named_images(locations: Iterable[str]) -> Iterator[Example]:
         found = [entry]
         if entry.is_folder:
             inside = files.walk(url, lambda _, entries: [one for one in entries if not is_litter(one.name)])
-            if not (found := sorted(one for one in inside if images.is_image_name(one.name))):
+            if not (found := sorted(one for one in inside if images.is_image_name(one.name) or one.size < 0)):
                 raise LabelmillError(f"{location} holds no images.")
         for one in found:
             name = location.rstrip("/") + one.url.removeprefix(url)

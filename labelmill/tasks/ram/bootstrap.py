@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from labelmill.settings.ram import BootstrapSettings
+from labelmill.settings.ram import OPENAI_CLIP_16, BootstrapSettings
+from labelmill.settings.tags import TagScorerSettings
 from labelmill.settings.training import TrainRunSettings
 from labelmill.storage.saved import open_model
 from labelmill.tasks.chaining import Chain
@@ -14,7 +15,12 @@ Values = dict[str, Any]
 
 
 def models(settings: BootstrapSettings) -> list[str]:
-    return [*planning.models(settings), grounder_model(settings.clean.grounder)]
+    return list(dict.fromkeys([*planning.models(settings), _scorer(settings), grounder_model(settings.clean.grounder)]))
+
+
+def _scorer(settings: BootstrapSettings) -> str:
+    """The one that cleans. A preset's CLIP is for its tagger alone, because cleaning is not calibrated for it."""
+    return TagScorerSettings().model if settings.model.scorer == OPENAI_CLIP_16 else settings.model.scorer
 
 
 class Bootstrap(Chain):
@@ -29,7 +35,7 @@ class Bootstrap(Chain):
         run = self.run
         values = self._sections("limit", "read", "write", "decide", "vocabulary", "clean")
         values |= {"source": run.source, "output": f"{run.output}/{folder}"}
-        values["scorer"] = {"model": run.settings.model.scorer}
+        values["scorer"] = {"model": _scorer(run.settings)}
         values["run"] = self._given.get("run", {}) | {"cache": run.cache}  # so that no stage runs twice
         return values | {section: values.get(section, {}) | some for section, some in changed.items()}
 

@@ -10,9 +10,9 @@ from labelmill.errors import LabelmillError
 from labelmill.models.ram.importing import import_tagger
 from labelmill.models.ram.prompts import TEMPLATES
 from labelmill.models.saving import prefixed
-from labelmill.settings.ram import TaggerSettings
-from labelmill.settings.tags import OPENAI_CLIP_16
+from labelmill.settings.ram import OPENAI_CLIP_16, TaggerSettings
 from labelmill.storage.sources.class_names import read_lines
+from labelmill.storage.sources.name_lists import read_class_names
 from labelmill.tasks.ram.planning import KIND
 
 _THRESHOLD, _OPEN_THRESHOLD = 0.68, 0.5
@@ -24,7 +24,7 @@ def imported(
     network, queries = import_tagger(weights)
     if tags is None:
         raise LabelmillError("RAM's weights do not name their tags. Add --tags ram_tag_list.txt.")
-    names = read_lines(tags, "utf-8-sig")
+    names = read_class_names(tags, "utf-8-sig")
     lines = read_lines(thresholds, "utf-8-sig") if thresholds else [str(_THRESHOLD)] * len(queries)
     for file, listed in ((tags, names), (thresholds, lines)):
         if len(listed) != len(queries) or not all(listed):

@@ -5,7 +5,9 @@ from typing import Any
 
 from labelmill.errors import LabelmillError
 from labelmill.models.weights import Weights, named_weights
+from labelmill.models.word_lists import phrase_bank
 from labelmill.settings.ram import RamSettings
+from labelmill.storage import files
 from labelmill.storage.saved import open_model
 from labelmill.tasks.run import FlowRun
 from labelmill.tasks.training.planning import Data, Job, gather, make_job
@@ -31,6 +33,8 @@ def plan_tagger(run: FlowRun[RamSettings]) -> tuple[Job, Data]:
     trained = [name for name in dict.fromkeys(name for part in data.parts for name in part.classes) if counts[name]]
     known = [*(init.about["classes"] if init else ()), *(name for part in data.parts for name in part.classes)]
     about |= {"kind": KIND, "classes": list(dict.fromkeys(known))}
+    if about["architecture"]["encoder"] is None:  # it starts from the zero-shot scores
+        about["phrase_bank"] = files.fingerprint(phrase_bank())
     about["architecture"]["side"] = model.resolution
     return make_job(run, data, "labelmill.tasks.ram.course", about, init=init, encoder=encoder, trained=trained), data
 

@@ -27,15 +27,18 @@ def relabel_decider(run: Run[RelabelSettings], classes: Classes, *stages: Result
         run.note(
             f"{settings.pairs} gives {len(ambiguity.partners):,} classes a partner, without the source's own images."
         )
-    deciding = partial(decide, settings, classes, ambiguity=ambiguity)
-    return Decider(stages, columns, deciding, classes.names, classes.indices, section=SuspectGallery())
+    deciding, threshold = partial(decide, settings, classes, ambiguity=ambiguity), _threshold(settings)
+    return Decider(stages, columns, deciding, classes.names, classes.indices, threshold, section=SuspectGallery())
+
+
+def _threshold(settings: DecideSettings) -> float:
+    return _DEFAULT_THRESHOLD[settings.strategy] if settings.threshold is None else settings.threshold
 
 
 def decide(
     settings: DecideSettings, classes: Classes, sample: Sample, row: Row, ambiguity: Ambiguity | None = None
 ) -> Verdict:
-    threshold = _DEFAULT_THRESHOLD[settings.strategy] if settings.threshold is None else settings.threshold
-    verdict = Verdict()
+    threshold, verdict = _threshold(settings), Verdict()
     labels: dict[int, dict[str, Any]] = {}
 
     def add_label(index: int, score: float, source: str) -> None:

@@ -6,14 +6,16 @@ from functools import partial
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.storage import files
 from labelmill.storage.cache import result_digest
+from labelmill.storage.plan import Plan, read_samples
 from labelmill.tasks.fitted import earlier_fit, note_kept
 from labelmill.tasks.relabel.labeler_file import FORMAT, SavedLabeler, describe_features, read_labeler
 from labelmill.tasks.relabel.method import Method
-from labelmill.tasks.relabel.witnesses import ReadMaps
+from labelmill.tasks.relabel.witnesses import ReadMaps, map_path
 from labelmill.tasks.run import Run
 from labelmill.tasks.staging import Results, result_urls
 
 TITLE = "Train the labeler"
+_MAPS_WATCHED = 32
 _VERSION = 1  # raise it when the same inputs would train another labeler
 
 
@@ -45,7 +47,7 @@ def _own(run: Run[RelabelSettings], method: Method, stages: tuple[Results | None
     training = [settings.labeler.model_dump(), settings.train.epochs, settings.teacher.keep]
     recipe = files.fingerprint([_VERSION, witnesses, training, asdict(method.classes)])
     kept = (before := earlier_fit(run, "labeler")) and read_labeler(f"{run.output}/{before}")
-    if kept and kept.about.get("recipe") == recipe:
+    if kept and kept.about.get("recipe") == recipe and not _any_replaced(kept.about.get("maps", {})):
         note_kept(run, "labeler", kept.about["planned"])
         return kept
 
@@ -57,6 +59,7 @@ def _own(run: Run[RelabelSettings], method: Method, stages: tuple[Results | None
             "format": FORMAT,
             "recipe": recipe,
             "planned": plan.count,
+            "maps": _some_maps(plan, method.teacher.folder) if isinstance(method.teacher, ReadMaps) else {},
             "features": describe_features(method.regions.features),
             "teacher": "probe" if method.teacher is None else "model",
             **asdict(method.classes),
@@ -65,6 +68,16 @@ def _own(run: Run[RelabelSettings], method: Method, stages: tuple[Results | None
     labeler = read_labeler(url)
     assert labeler is not None
     return labeler
+
+
+def _some_maps(plan: Plan, folder: str) -> dict[str, str]:
+    """The stamps of a sample of the label maps, by which a later run notices that they are another teacher's."""
+    urls = (f"{folder}/{map_path(sample.id)}" for sample in read_samples(plan.url(plan.shards[0]))[:_MAPS_WATCHED])
+    return {entry.url: entry.stamp for entry in map(files.describe, urls) if entry}
+
+
+def _any_replaced(stamps: dict[str, str]) -> bool:
+    return any(entry and entry.stamp != stamps[entry.url] for entry in map(files.describe, stamps))
 
 
 def _train(url: str, about: dict, shards: list, method: Method, settings: RelabelSettings) -> None:

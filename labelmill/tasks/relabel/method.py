@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from labelmill.errors import LabelmillError
+from labelmill.models.calibration import Logistic, nearest_calibration
 from labelmill.models.recipes import CutRecipe, Pass
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.storage import files
@@ -11,7 +12,7 @@ from labelmill.tasks.evaluation.truth import read_truth
 from labelmill.tasks.planning import make_plan, survey
 from labelmill.tasks.relabel.labeler_file import SavedLabeler, find_labeler
 from labelmill.tasks.relabel.regions import FindRegions
-from labelmill.tasks.relabel.witnesses import AskClassifier, AskScorer, ReadMaps
+from labelmill.tasks.relabel.witnesses import AskClassifier, AskScorer, ReadMaps, maps_listing
 from labelmill.tasks.run import Run
 
 _BACKBONES = ("vit", "dinov2", "dinov2_with_registers", "dinov3_vit")
@@ -24,6 +25,7 @@ class Method:
     teacher: AskClassifier | ReadMaps | None  # None if a probe is the teacher
     scorer: AskScorer | None
     labeler: SavedLabeler | None  # one that the user brought
+    calibration: dict[str, Logistic] | None
 
 
 def models(settings: RelabelSettings) -> list[str]:
@@ -46,11 +48,26 @@ def plan_relabelling(run: Run[RelabelSettings]) -> Method:
         labeler = find_labeler(settings.labeler.path, features, found.labels) if settings.labeler.path else None
         classes = labeler.classes if labeler else classes_of(found.labels)
         teacher = None if labeler and labeler.about["teacher"] == "probe" else _teacher(run, classes, bool(labeler))
-        method = Method(classes, regions, teacher, _scorer(run, classes), labeler)
+        scorer = _scorer(run, classes)
+        method = Method(classes, regions, teacher, scorer, labeler, _calibration(run, features, teacher, scorer))
     if settings.decide.pairs:
         read_truth(settings.decide.pairs, classes.names)  # a wrong file is found now, and not after the stages
     make_plan(run, found)
     return method
+
+
+def _calibration(
+    run: Run[RelabelSettings], features: Pass, teacher: AskClassifier | ReadMaps | None, scorer: AskScorer | None
+) -> dict[str, Logistic] | None:
+    if not run.settings.labeler.calibrate:
+        run.basis = "Scores are the labeler's own probabilities, as the method's authors published it: not calibrated."
+        return None
+    names = [features.weights.name, *([scorer.weights.name] if scorer else [])]
+    if teacher:
+        names.append("label maps" if isinstance(teacher, ReadMaps) else teacher.weights.name)
+    calibration = nearest_calibration(run.flow, names)
+    run.basis = calibration.basis(names)
+    return calibration.weights
 
 
 def _backbone_pass(run: Run[RelabelSettings], model: str | None, size: int | None) -> Pass:
@@ -74,10 +91,10 @@ def _teacher(run: Run[RelabelSettings], classes: Classes, required: bool) -> Ask
         return None
     if kind == "maps":
         folder = files.absolute(settings.maps) if settings.maps else None
-        listing = [files.fingerprint(some) for some in files.chunked(files.walk(folder), 10_000)] if folder else None
+        listing = folder and maps_listing(folder)
         if not folder or not listing:
             raise LabelmillError(f"teacher.maps must be a folder of label maps, and {settings.maps} is not.")
-        return ReadMaps(classes, folder, files.fingerprint(listing))
+        return ReadMaps(classes, folder, listing)
     weights = run.weights(settings.model)
     config = weights.config()
     if "architecture" not in config:

@@ -1,15 +1,21 @@
 """The stage that gives every mask a class and a score. It reads cached features, never an image."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
 
+from labelmill.models.calibration import Logistic
 from labelmill.storage import files
 from labelmill.storage.cache import Row
 from labelmill.tasks.relabel import rows
 from labelmill.tasks.relabel.labeler_file import SavedLabeler
 from labelmill.tasks.stage import Item, Stage
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from labelmill.models.evidence import Evidence
 
 _SAME_OBJECT_IOU = 0.7
 _LIKELY_CLASSES = 10
@@ -33,10 +39,10 @@ class NameMasks(Stage):
     ]
 
     labeler: SavedLabeler
-    calibrate: bool
+    calibration: dict[str, Logistic] | None  # by the witnesses that a mask has
 
     def identity(self) -> object:
-        return [self.name, self.version, self.labeler.url.rpartition("/")[2], self.calibrate]
+        return [self.name, self.version, self.labeler.url.rpartition("/")[2], self.calibration]
 
     def load(self) -> None:
         from labelmill.models.labeler import Labeler
@@ -46,23 +52,27 @@ class NameMasks(Stage):
     def process(self, batch: list[Item]) -> list[Row]:
         return [self._name(item) for item in batch]
 
+    def weigh(self, sample_id: str, row: Row) -> tuple["Tensor", "Evidence", str]:
+        """An image's log-probabilities [1 + R, C], the evidence on its masks, and who gave that."""
+        count, fold, features = len(self._classes.names), rows.fold_of(sample_id), rows.features(row)[:, 0]
+        taught = rows.unshortlist(row["teacher"], count) if "teacher" in row else None
+        judged = self._labeler.judge(features, fold, taught)
+        scored = bool(row.get("scorer") and self.labeler.about["scorer"])
+        scorer = rows.unshortlist(row["scorer"], count).chunk(2) if scored else None
+        witnesses = ("teacher" if self._labeler.probe is None else "probe") + (", scorer" if scored else "")
+        return judged, self._labeler.evidence(judged, features, fold, scorer), witnesses
+
     def _name(self, item: Item) -> Row:
         from labelmill.models.evidence import suspicion
         from labelmill.models.pooling import overlaps
 
-        row, count, fold = item.row, len(self._classes.names), rows.fold_of(item.sample.id)
-        features = rows.features(row)[:, 0]
-        judged = self._labeler.judge(
-            features, fold, rows.unshortlist(row["teacher"], count) if "teacher" in row else None
-        )
+        row, count = item.row, len(self._classes.names)
+        judged, evidence, witnesses = self.weigh(item.sample.id, row)
         top_scores, top_classes = (values.tolist() for values in judged.exp().max(1))
         names, scores = top_classes[1:], top_scores[1:]
         original, presence = self._classes.index_of(item.sample), judged.exp().amax(0)
-        if self.calibrate and names:
-            scored = bool(row.get("scorer") and self.labeler.about["scorer"])
-            scorer = rows.unshortlist(row["scorer"], count).chunk(2) if scored else None
-            evidence = self._labeler.evidence(judged, features, fold, scorer)
-            names, scores, presence = self._labeler.name(evidence, original, scored)
+        if self.calibration and names:
+            names, scores, presence = self._labeler.name(evidence, original, self.calibration[witnesses])
         likely = presence.topk(min(_LIKELY_CLASSES, count))
         same_object = (overlaps(rows.coverages(row)) > _SAME_OBJECT_IOU).tolist()
         ranks = [(score, -mask) for mask, score in enumerate(scores)]

@@ -11,6 +11,7 @@ from PIL import Image
 
 from labelmill.errors import BadSample
 from labelmill.models.weights import Weights
+from labelmill.models.word_lists import BACKGROUNDS
 from labelmill.storage import files
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
@@ -63,17 +64,24 @@ class AskClassifier(_Teacher):
         return pool_map(logits, _coverages(batch, logits.device)).cpu().unbind()
 
 
-def map_url(folder: str, sample_id: str) -> str:
-    """An id's `..` leads nowhere outside the folder."""
-    path = "/".join("__" if part == ".." else part for part in sample_id.split("/") if part)
-    return f"{folder}/{posixpath.splitext(path)[0]}.pt"
+def map_path(sample_id: str) -> str:
+    """Within the folder of maps. An id's `..` leads nowhere outside it."""
+    path = "/".join("__" if part == ".." else part for part in sample_id.split("/") if part not in ("", "."))
+    return f"{posixpath.splitext(path)[0]}.pt"
+
+
+def maps_listing(folder: str) -> str | None:
+    """A fingerprint of the folder's maps, which changes when any of them does. None if it has none."""
+    maps = (entry for entry in files.walk(folder) if entry.name.endswith(".pt"))
+    parts = list(map(files.fingerprint, files.chunked(maps, 10_000)))
+    return files.fingerprint(parts) if parts else None
 
 
 def label_map(folder: str, sample_id: str, classes: int) -> Any:
     from labelmill.models.teacher import read_relabel_map
 
     try:
-        return read_relabel_map(files.read(map_url(folder, sample_id)), classes)
+        return read_relabel_map(files.read(f"{folder}/{map_path(sample_id)}"), classes)
     except FileNotFoundError:
         raise BadSample("it has no label map") from None
 
@@ -98,6 +106,7 @@ class ReadMaps(_Teacher):
 class AskScorer(Stage):
     name: ClassVar = "scorer"
     title: ClassVar = "Check against the class names"
+    word_lists: ClassVar = (BACKGROUNDS,)
     columns: ClassVar = [
         ("scorer", SHORTLIST),  # log-odds on each mask, then on each mask's best part
         ("scorer_rank", pa.float32()),  # the share of other classes that the original beats, on the whole image

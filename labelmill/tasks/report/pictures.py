@@ -29,6 +29,7 @@ class Card(NamedTuple):
     picture: str  # a data URL
     caption: str | None
     labels: list[Chip]
+    legend: str  # what the picture shows, for where there are no chips
 
 
 def draw_card(likely: float, example: Example) -> Card | None:
@@ -39,7 +40,10 @@ def draw_card(likely: float, example: Example) -> Card | None:
         return None
     chips = colour_labels(kept.record, likely, focus)
     picture = draw_record(image, kept.record, chips)
-    return Card(kept.sample.id, data_url(picture), next(iter(kept.record["captions"]), None), chips)
+    boxed = {region["name"] for region in kept.record["regions"]}
+    shown = [chip.name for chip in chips if chip.colour]
+    legend = ", ".join(name for name in shown if name in boxed) or f"The whole image: {', '.join(shown) or 'no label'}"
+    return Card(kept.sample.id, data_url(picture), next(iter(kept.record["captions"]), None), chips, legend)
 
 
 def data_url(picture: Image.Image) -> str:

@@ -36,6 +36,7 @@ class Best:
 class Tally:
     def __init__(self, decider: Decider) -> None:
         self.likely, self._show_drops, self.section = decider.likely, decider.boxes, decider.section
+        self.threshold = decider.threshold
         self.drops: dict[str, Best] = defaultdict(Best)  # examples of what each filter dropped, by its reason
         self.per_image: Counter[int] = Counter()
         self.tenths: Counter[int] = Counter()  # of the added labels' scores
@@ -43,7 +44,7 @@ class Tally:
         self.added: Counter[str] = Counter()
         self.pairs: Counter[tuple[str, str]] = Counter()
         self.dropped: Counter[str] = Counter()
-        self.without_region = 0
+        self.regions = self.without_region = 0
         self.sample, self.confident, self.doubtful = Best(), Best(), Best()
 
     def add(self, kept: list[Labelled], declined: list[tuple[Labelled, str]]) -> None:
@@ -70,26 +71,39 @@ class Tally:
         for reason, regions in by_reason.items():
             self.drops[f"Boxes dropped: {reason}"].offer(_shuffled(one, reason), _showing(one, regions[:3]))
 
+    def remove(self, lost: list[Labelled]) -> None:
+        """Take back the counts of samples that could not be written after all."""
+        for one in lost:
+            self._count(one, -1)
+            self.dropped.subtract(region["reason"] for region in one.dropped)
+        for counter in (self.per_image, self.tenths, self.original, self.added, self.pairs, self.dropped):
+            counter += Counter()  # drops the counts that are now zero
+
     def _add_record(self, kept: Labelled) -> None:
+        self.sample.offer(_shuffled(kept), kept)
+        if added := self._count(kept, 1):
+            self.confident.offer(max(added)[0], kept, max(added)[1])
+            self.doubtful.offer(-min(added)[0], kept, min(added)[1])
+
+    def _count(self, kept: Labelled, times: int) -> list[tuple[float, str]]:
+        """Returns the score and name of each likely label that was added."""
         labels: list[dict[str, Any]] = kept.record["labels"]
         likely = [label for label in labels if label["score"] >= self.likely]
-        self.per_image[len(likely)] += 1
-        self.without_region += not kept.record["regions"]
+        self.per_image[len(likely)] += times
+        self.regions += times * len(kept.record["regions"])
+        self.without_region += times * (not kept.record["regions"])
         for pair in combinations(sorted(label["name"] for label in likely), 2):
-            self.pairs[pair] += 1
+            self.pairs[pair] += times
         added = []
         for label in labels:
             if label["source"] == "original":
-                self.original[label["name"]] += 1
+                self.original[label["name"]] += times
                 continue
-            self.tenths[min(9, int(label["score"] * 10))] += 1
+            self.tenths[min(9, int(label["score"] * 10))] += times
             if label["score"] >= self.likely:
-                self.added[label["name"]] += 1
+                self.added[label["name"]] += times
                 added.append((label["score"], label["name"]))
-        self.sample.offer(_shuffled(kept), kept)
-        if added:
-            self.confident.offer(max(added)[0], kept, max(added)[1])
-            self.doubtful.offer(-min(added)[0], kept, min(added)[1])
+        return added
 
 
 def _shuffled(one: Labelled, salt: str = "") -> int:

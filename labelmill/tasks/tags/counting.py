@@ -8,13 +8,14 @@ from typing import Any
 
 from labelmill.errors import LabelmillError
 from labelmill.models.grounding.parser import Parser, find_parser
-from labelmill.models.word_lists import everyday_objects, scene_words
+from labelmill.models.word_lists import BOXLESS, EVERYDAY, SCENES, contents, everyday_objects, scene_words
 from labelmill.settings.tags import TagSettings, VocabularySettings
 from labelmill.storage import files
 from labelmill.storage.cache import Row, read_rows
 from labelmill.tasks.fitted import kept_from_before, note_fitted
 from labelmill.tasks.run import Run
 from labelmill.tasks.staging import Results
+from labelmill.tasks.tags.method import Method
 from labelmill.tasks.tags.vocabulary import KINDS, Tag, Vocabulary, family, spelling
 
 TITLE = "Make the vocabulary"
@@ -113,9 +114,10 @@ def _guess_kinds(parser: Parser, names: list[str]) -> list[str]:
     return TermFinder(parser.name).kinds([name.replace("_", " ") for name in names])
 
 
-def make_vocabulary(run: Run[TagSettings], given: list[Tag] | None, parsed: Results | None) -> Vocabulary:
-    settings = run.settings.vocabulary
-    recipe = files.fingerprint([given, settings.model_dump(exclude={"file"})])
+def make_vocabulary(run: Run[TagSettings], method: Method, parsed: Results | None) -> Vocabulary:
+    settings, given = run.settings.vocabulary, method.given
+    inputs = [given, method.parsing and method.parsing.identity(), contents([EVERYDAY, SCENES, BOXLESS])]
+    recipe = files.fingerprint([inputs, settings.model_dump(exclude={"file"})])
     with run.timed(TITLE):
         if url := kept_from_before(run, "vocabulary", recipe):
             vocabulary = _read(url)
@@ -127,7 +129,7 @@ def make_vocabulary(run: Run[TagSettings], given: list[Tag] | None, parsed: Resu
             )
             tags = [
                 *(given or from_captions(counts, settings, run.plan.count)),
-                *(Tag(name.strip()) for name in settings.include),
+                *map(Tag, settings.include),
             ]
             distinct: dict[str, Tag] = {}
             for tag in filter(lambda tag: tag.name, tags):

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
+from labelmill.models.calibration import Logistic
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import UNDER_THRESHOLD, Sample, Verdict
 from labelmill.tasks.deciding import Decider
@@ -15,8 +16,6 @@ from labelmill.tasks.tags.vocabulary import Vocabulary
 NO_REGION = "no region shows it"
 OUTLYING = "its regions are unlike the tag's others"
 FAILS = "it fails the check on its region"
-# A logistic model of "the object is in the image". docs/tags.md says how it was fitted.
-_ON_IMAGE, _ON_REGION, _CONFIDENCE, _OUTLIER, _NAMED, _BIAS = 0.25, 0.25, 1.3, -0.5, 2.8, -0.3
 # An image-text model scores these low even on a portrait, because a caption would say what the person does.
 _PEOPLE = {"person", "people", "man", "woman", "child", "boy", "girl", "adult"}
 _LEAST_ODDS_OF_PEOPLE = -2.0
@@ -28,6 +27,7 @@ class Rules(NamedTuple):
     threshold: float
     literal: bool
     sure: float | None  # the grounder's confidence from which a box is believed; None without cleaning
+    weights: Logistic  # of "the object is in the image"
 
 
 class _Region(NamedTuple):
@@ -45,8 +45,9 @@ class _Judgement(NamedTuple):
 
 def tag_decider(method: Method, vocabulary: Vocabulary, *stages: Results | None) -> Decider:
     literal, sure = method.settings.clean.formulas == "paper", method.grounder and method.grounder.family.sure
-    deciding = partial(decide, Rules(method.settings.decide.threshold, literal, sure), vocabulary)
-    return Decider(stages, _COLUMNS, deciding, vocabulary.names, {}, likely=0.0, section=TagGallery())
+    threshold = method.settings.decide.threshold
+    deciding = partial(decide, Rules(threshold, literal, sure, method.calibration["cleaning"]), vocabulary)
+    return Decider(stages, _COLUMNS, deciding, vocabulary.names, {}, threshold, likely=0.0, section=TagGallery())
 
 
 def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Verdict:
@@ -66,7 +67,7 @@ def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Ve
             else:
                 least = _LEAST_ODDS_OF_PEOPLE if believed and vocabulary.names[index] in _PEOPLE else -math.inf
                 own = [region._replace(odds=max(region.odds, least)) for region in own]
-                judged = _weighed(max(odds, least), believed, own, rules.sure)
+                judged = _weighed(max(odds, least), believed, own, rules.sure, rules.weights)
         tag: dict[str, Any] = {"name": vocabulary.names[index], "index": index, "score": round(judged.score, 4)}
         box = judged.region and [round(value, 2) for value in judged.region.box]
         if tag["score"] >= rules.threshold and not (rules.literal and rules.threshold and judged.fault):
@@ -88,14 +89,16 @@ def _regions_by_tag(row: Row) -> dict[int, list[_Region]]:
     return regions
 
 
-def _weighed(odds: float, named: bool, regions: list[_Region], sure: float) -> _Judgement:
+def _weighed(odds: float, named: bool, regions: list[_Region], sure: float, weights: Logistic) -> _Judgement:
     """One good region is enough. Without any, the grounder's floor and the whole image stand in."""
 
     def support(region: _Region) -> float:
-        return _CONFIDENCE * math.log(region.confidence / sure) + _ON_REGION * region.odds + _OUTLIER * region.outlying
+        confidence = weights["confidence"] * math.log(region.confidence / sure)
+        return confidence + weights["on_region"] * region.odds + weights["outlier"] * region.outlying
 
     best = max(regions, key=support, default=None)
-    total = _BIAS + _NAMED * named + _ON_IMAGE * odds + support(best or _Region(FLOOR_SHARE * sure, odds, False, []))
+    total = weights["bias"] + weights["named"] * named + weights["on_image"] * odds
+    total += support(best or _Region(FLOOR_SHARE * sure, odds, False, []))
     fault = NO_REGION if best is None or best.confidence < sure else OUTLYING if best.outlying else FAILS
     return _Judgement(_sigmoid(total), best, fault)
 

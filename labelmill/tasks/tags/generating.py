@@ -7,9 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 from PIL import Image
 
+from labelmill.models.calibration import Logistic
 from labelmill.models.grounding.parser import Parser
 from labelmill.models.grounding.phrases import MAX_CAPTION_CHARACTERS
 from labelmill.models.weights import Weights
+from labelmill.models.word_lists import BOXLESS, EVERYDAY, PHRASE_BANK, SCENES
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
 from labelmill.storage.saved import open_model
@@ -32,6 +34,7 @@ _LEAST_ODDS, _MOST_CANDIDATES = -3.5, 60
 class ParseTags(Stage):
     name: ClassVar = "terms"
     title: ClassVar = "Parse the captions"
+    word_lists: ClassVar = (BOXLESS, SCENES)
     reads_images: ClassVar = False
     columns: ClassVar = [("terms", pa.list_(pa.list_(_TERM)))]  # per caption
 
@@ -93,7 +96,10 @@ class ListTags(Stage):
 
 @dataclass
 class TagZeroShot(ListTags):
+    word_lists: ClassVar = (PHRASE_BANK, EVERYDAY)
+
     scorer: Weights
+    calibration: Logistic
     added_kinds: tuple[str, ...]
     precision: str
 
@@ -104,7 +110,7 @@ class TagZeroShot(ListTags):
         from labelmill.models.scorer import Scorer
 
         self._scorer = Scorer(self.scorer, placement(self.precision))
-        self._tags = TagScorer(self._scorer, [tag.words[0] for tag in self.vocabulary.tags])
+        self._tags = TagScorer(self._scorer, [tag.words[0] for tag in self.vocabulary.tags], self.calibration)
         self._adds = torch.tensor([tag.kind in self.added_kinds for tag in self.vocabulary.tags])
 
     def side(self) -> int:
@@ -122,6 +128,8 @@ class TagZeroShot(ListTags):
 
 @dataclass
 class TagWithBaseline(ListTags):
+    word_lists: ClassVar = ParseTags.word_lists
+
     baseline: Weights  # its file, and its id
     added_kinds: tuple[str, ...]
     parsing: ParseTags | None  # if it writes captions

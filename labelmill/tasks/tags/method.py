@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from labelmill.errors import LabelmillError
+from labelmill.models.calibration import Logistic, nearest_calibration
 from labelmill.models.grounding.parser import find_parser
 from labelmill.models.weights import Weights
 from labelmill.settings.tags import TagSettings
@@ -34,6 +35,7 @@ class Method:
     scorer: Weights | None
     baseline: SavedModel | None
     grounder: Grounder | None
+    calibration: dict[str, Logistic]
 
     def stages(self, vocabulary: Vocabulary) -> Stages:
         settings, precision = self.settings, self.settings.run.precision
@@ -41,13 +43,13 @@ class Method:
         literal = settings.clean.formulas == "paper"
         # An image-text model is a poor judge of a bare "red" or "hold", unless the user asks it to be one.
         kinds = () if not settings.generate.enabled else KINDS if self.given or literal else KINDS[:2]
-        tagging = ListTags(vocabulary)
+        tagging, zero_shot = ListTags(vocabulary), self.calibration["zero-shot"]
         if self.baseline and baseline:
             writes = self.baseline.about["architecture"]["caption_layers"] and settings.generate.enabled
             parsing = (self.parsing or ParseTags(find_parser(settings.vocabulary.parser))) if writes else None
             tagging = TagWithBaseline(vocabulary, baseline, kinds, parsing, precision)
         elif self.scorer:
-            tagging = TagZeroShot(vocabulary, self.scorer, kinds, precision)
+            tagging = TagZeroShot(vocabulary, self.scorer, zero_shot, kinds, precision)
         if not (self.grounder and self.scorer):
             return Stages(tagging, None, None)
         objects, family = ObjectTags(vocabulary), self.grounder.family
@@ -58,7 +60,7 @@ class Method:
         return Stages(
             tagging,
             finding,
-            CheckRegions(objects, self.scorer, crops, family.sure, baseline if literal else None, precision),
+            CheckRegions(objects, self.scorer, zero_shot, crops, family.sure, baseline if literal else None, precision),
         )
 
 
@@ -87,16 +89,27 @@ def plan_tagging(run: Run[TagSettings]) -> Method:
         scorer = run.weights(settings.scorer.model).as_scorer() if scores else None
         grounder = get_grounder(run, settings.clean.grounder) if settings.clean.enabled else None
     make_plan(run, found)
-    return Method(settings, given, parsing, scorer, baseline, grounder)
+    return Method(settings, given, parsing, scorer, baseline, grounder, _calibration(run, scorer, grounder))
+
+
+def _calibration(run: Run[TagSettings], scorer: Weights | None, grounder: Grounder | None) -> dict[str, Logistic]:
+    literal = run.settings.clean.formulas == "paper"
+    weighed = [model.name for model in (scorer, None if literal or not grounder else grounder.weights) if model]
+    calibration = nearest_calibration(run.flow, weighed)
+    sentences = [calibration.basis(weighed)] if weighed else []
+    if run.settings.generate.baseline:
+        sentences.append("The baseline's tags are scored from its own thresholds.")
+    if literal and grounder:
+        sentences.append(f"Cleaning follows RAM's published rules, on boxes of confidence {grounder.family.sure}.")
+    run.basis = " ".join(sentences)
+    return calibration.weights
 
 
 def _given_tags(settings: TagSettings) -> list[Tag] | None:
     fixed, file = settings.vocabulary.fixed, settings.vocabulary.file
     if fixed is None and file is None:
         return None
-    tags = [Tag(name) for name in map(str.strip, fixed or ()) if name] + (
-        read_tags(file, settings.read.encoding) if file else []
-    )
+    tags = [*map(Tag, fixed or ()), *(read_tags(file, settings.read.encoding) if file else ())]
     if not tags:
         raise LabelmillError("The list of tags is empty.")
     return tags

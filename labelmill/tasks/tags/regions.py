@@ -7,7 +7,9 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from PIL import Image
 
+from labelmill.models.calibration import Logistic
 from labelmill.models.weights import Weights
+from labelmill.models.word_lists import EVERYDAY, PHRASE_BANK
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
 from labelmill.tasks.ground.boxes import CROPPED_FROM_SIDE, boxed
@@ -35,6 +37,7 @@ class ObjectTags:
 class CheckRegions(Stage):
     name: ClassVar = "tag-regions"
     title: ClassVar = "Check the regions"
+    word_lists: ClassVar = (PHRASE_BANK, EVERYDAY)
     columns: ClassVar = [
         ("region_tags", pa.list_(pa.int32())),  # per box; -1 if it is too small to crop
         ("region_odds", pa.list_(pa.float32())),  # of its tag, from the region alone
@@ -44,6 +47,7 @@ class CheckRegions(Stage):
 
     objects: ObjectTags
     scorer: Weights
+    calibration: Logistic
     crops: bool
     sure: float  # the grounder's confidence from which a box is clustered
     baseline: Weights | None  # it checks the crops, in the scorer's place
@@ -55,7 +59,7 @@ class CheckRegions(Stage):
 
         vocabulary = self.objects.vocabulary
         self._scorer = Scorer(self.scorer, placement(self.precision))
-        self._tags = TagScorer(self._scorer, [tag.words[0] for tag in vocabulary.tags])
+        self._tags = TagScorer(self._scorer, [tag.words[0] for tag in vocabulary.tags], self.calibration)
         self._baseline = self.baseline and load_baseline(self.baseline, vocabulary, self.precision)
 
     def wants(self, sample: Sample, row: Row) -> bool:

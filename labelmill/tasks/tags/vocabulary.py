@@ -7,11 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from labelmill.errors import LabelmillError
-from labelmill.storage import files
 from labelmill.storage.cache import Row
-from labelmill.storage.sources.class_names import read_lines
-from labelmill.storage.sources.tables import is_table, named_rows
-from labelmill.storage.spreadsheets import csv_line, unguarded
+from labelmill.storage.sources.name_lists import listed, read_names
+from labelmill.storage.sources.sidecars import as_text
+from labelmill.storage.spreadsheets import csv_line
 
 KINDS = ("object", "scene", "attribute", "action")
 
@@ -75,17 +74,12 @@ class Vocabulary:
 
 
 def read_tags(location: str, encoding: str) -> list[Tag]:
-    """A table with the column `name`, and perhaps `kind` and `synonyms`; or one name per line."""
-    url = files.absolute(location)
-    if not is_table(url):
-        return [Tag(name) for name in read_lines(url, encoding) if name]
+    """Any list of names. A table or JSON may give each its `kind` and `synonyms`."""
     tags = []
-    for line, row in named_rows(url, encoding, "name"):
-        name, kind, synonyms = (unguarded(str(row.get(column) or "").strip()) for column in Tag._fields[:3])
-        if kind and kind.lower() not in KINDS:
-            raise LabelmillError(f"{url}, row {line}: the kind {kind!r} is not one of {', '.join(KINDS)}.")
-        if name:
-            tags.append(
-                Tag(name, kind.lower() or None, tuple(filter(None, map(str.strip, re.split("[|,;]", synonyms)))))
-            )
+    for entry in read_names(location, encoding):
+        kind = (as_text(entry.get("kind")) or "").lower()
+        if kind and kind not in KINDS:
+            raise LabelmillError(f"{location}, {entry['name']}: the kind {kind!r} is not one of {', '.join(KINDS)}.")
+        if entry["name"]:
+            tags.append(Tag(entry["name"], kind or None, tuple(listed(entry.get("synonyms")))))
     return tags

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from labelmill.errors import BadSample
+from labelmill.models.training.group import rank_and_count
 from labelmill.models.training.learner import Objective, Optimisation
 from labelmill.storage import files
 from labelmill.storage.examples import Example, load_image
@@ -17,6 +18,8 @@ from labelmill.storage.images import Decoded
 from labelmill.storage.samples import Record
 from labelmill.tasks.prediction.predictor import Predictor
 from labelmill.tasks.training.planning import Job, S
+
+_OWN_NORMS = 32  # images per worker, from which its own BatchNorm statistics are good, and quicker
 
 
 class Examples:
@@ -53,7 +56,9 @@ class Course(ABC, Generic[S]):
         """`rate` holds unless the user gave one. Warming up takes a tenth of a short run."""
         train, steps = self.settings.train, self.job.steps
         warm_up = min(longest_warm_up, steps // 10)
-        return Optimisation(train.rate or rate, train.decay, steps, warm_up, optimiser=train.optimiser, **rest)
+        _, workers = rank_and_count()
+        rest |= {"optimiser": train.optimiser, "shared_norms": workers > 1 and train.batch_size < _OWN_NORMS * workers}
+        return Optimisation(train.rate or rate, train.decay, steps, warm_up, **rest)
 
     @abstractmethod
     def sample(self, number: int, random: Generator, progress: float) -> Any:

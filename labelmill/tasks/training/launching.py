@@ -5,6 +5,7 @@ import math
 import os
 import socket
 import tempfile
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -21,6 +22,7 @@ from labelmill.tasks.training.planning import Job
 TITLE = "Train"
 _TRIES = 3
 _MOST_READERS = 12
+_LEAST_IMAGES_PER_GPU = 4
 
 
 def run_job(run: FlowRun, job: Job) -> None:
@@ -38,6 +40,7 @@ def run_job(run: FlowRun, job: Job) -> None:
             fitting = launcher.fit.remote(job, layout, run.cluster.embedded)
             try:
                 while not ray.wait([fitting], timeout=1)[0]:
+                    _log_devices(job)
                     progress = _progress(job)
                     if progress["step"] > seen:
                         advance((progress["step"] - seen) * size)
@@ -45,6 +48,7 @@ def run_job(run: FlowRun, job: Job) -> None:
                     for point in progress["validation"][validations:]:
                         files.log.info("Step %s of %s: %s", f"{point['step']:,}", f"{job.steps:,}", headline(point))
                     validations = max(validations, len(progress["validation"]))
+                _log_devices(job)
                 ray.get(fitting)
             except ray.exceptions.RayError as error:
                 cause, failures = failure_cause(error), failures + 1
@@ -61,6 +65,14 @@ def headline(figures: dict[str, float], most: int = 3) -> str:
     return ", ".join([f"{name} {value:.3f}" for name, value in figures.items() if name != "step"][:most])
 
 
+def _log_devices(job: Job) -> None:
+    """The workers have no log of their own, so they leave this in a file as they start."""
+    with suppress(FileNotFoundError):
+        for device in json.loads(files.read(f"{job.folder}/devices.json")):
+            files.log.info("A worker is ready on %s.", device)
+        files.remove(f"{job.folder}/devices.json")
+
+
 def _progress(job: Job) -> dict[str, Any]:
     try:
         return json.loads(files.read(f"{job.folder}/progress.json"))
@@ -68,10 +80,18 @@ def _progress(job: Job) -> dict[str, Any]:
         return {"step": 0, "validation": []}
 
 
+def default_workers(gpus: int, batch_size: int) -> int:
+    """As many GPUs as get an equal share of the batch, which is worth a GPU and can be mixed."""
+    most = max(1, min(gpus, batch_size // _LEAST_IMAGES_PER_GPU))
+    return next(count for count in range(most, 0, -1) if batch_size % count == 0)
+
+
 def _lay_out(run: FlowRun, job: Job) -> Layout:
     nodes, size = run.cluster.nodes(), job.settings.train.batch_size
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    workers = job.settings.run.workers or next(n for n in range(max(1, gpus), 0, -1) if size % n == 0)
+    workers = job.settings.run.workers or default_workers(gpus, size)
+    if workers < gpus and not job.settings.run.workers:
+        run.note(f"A batch of {size} keeps {workers} of the {gpus} GPUs busy. For more, raise train.batch_size.")
     if size % workers:
         raise LabelmillError(f"run.workers ({workers}) must divide train.batch_size ({size}).")
     if 0 < gpus < workers:
@@ -115,6 +135,8 @@ def _work(job: Job, layout: Layout) -> None:
         import torch
         from ray.train.torch import get_device
 
+        from labelmill.models.device import check_gpu, describe_device
+        from labelmill.models.training.group import gathered, rank_and_count
         from labelmill.tasks.training.loop import train
 
     if files.describe(f"{job.folder}/training.parquet") is None:
@@ -123,11 +145,16 @@ def _work(job: Job, layout: Layout) -> None:
         )
     torch.set_num_threads(threads)
     cv2.setNumThreads(0)
+    if layout.gpus and job.settings.preset != "cpu":
+        check_gpu()
     device = get_device() if (on_gpu := torch.cuda.is_available()) else torch.device("cpu")
     if on_gpu:
         torch.cuda.set_device(device)
     if layout.actors > 1:
         _join_group("nccl" if on_gpu else "gloo")
+    devices = gathered([describe_device()])
+    if rank_and_count()[0] == 0:
+        files.write(f"{job.folder}/devices.json", json.dumps(devices).encode())
     train(job, device, readers=min(threads, _MOST_READERS) if on_gpu else 0)
 
 

@@ -66,7 +66,7 @@ def publish_model(run: FlowRun, job: Job, data: Data) -> TrainingSummary:
         seconds=time.time() - run.started,
         steps=run.timings,
         notes=run.notes,
-        pictures=[(card.picture, ", ".join(label.name for label in card.labels)) for card in cards[:_PICTURES]],
+        pictures=[(card.picture, card.legend) for card in cards[:_PICTURES]],
         preset=run.plan.preset,
         images=job.count,
         rejected=len(rejects),

@@ -11,7 +11,7 @@ from labelmill.storage.index import is_dataset
 from labelmill.storage.label_lists import from_paper_tsv, from_voc, is_paper_tsv, is_voc_list
 from labelmill.storage.samples import UNLABELLED, Sample, from_table
 from labelmill.storage.sources import check_source, list_source
-from labelmill.storage.sources.class_names import read_lines
+from labelmill.storage.sources.name_lists import read_class_names
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.tasks.classes import classes_of, imagenet_names
 
@@ -50,7 +50,8 @@ def _open(source: str, options: ReadOptions) -> Labelled:
     if is_paper_tsv(source, options.encoding):
         beside = filter(files.describe, (f"{source}.classes.txt", f"{files.parent(source)}/classes.txt"))
         names = options.class_names or next(beside, None)
-        return from_paper_tsv(source, read_lines(names, options.encoding) if names else imagenet_names(), options)
+        classes = read_class_names(names, options.encoding) if names else imagenet_names()
+        return from_paper_tsv(source, classes, options)
     return _singly_labelled(source, options)
 
 

@@ -1,0 +1,80 @@
+"""Time limits that follow the measured speed of the work, so that nothing waits for ever on what hangs."""
+
+import errno
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
+
+from labelmill.storage import files
+
+_SLACK = 10
+_HUNG_FILES_IN_A_ROW = 10
+_SLOWEST_BYTES_PER_SECOND = 1e6
+
+
+class Deadline:
+    """How long one step of some work may take: `least` seconds, and ten times its slowest step so far."""
+
+    def __init__(self, least: float) -> None:
+        self.least, self.slowest = least, 0.0
+
+    def measured(self, seconds: float) -> None:
+        self.slowest = max(self.slowest, seconds)
+
+    @property
+    def seconds(self) -> float:
+        return self.least + _SLACK * self.slowest
+
+
+class DiskReader:
+    """Reads on threads that can be left behind, because a read that hangs in the kernel cannot be interrupted."""
+
+    def __init__(self) -> None:
+        self.deadline, self._hung_in_a_row = Deadline(least=20), 0
+        self._idle: list[SimpleQueue] = []
+        os.register_at_fork(after_in_child=self._idle.clear)
+
+    def read(self, url: str, size: int, offset: int | None = None) -> bytes:
+        """A whole file of about `size` bytes, or that many from `offset`. Raises TimeoutError if it hangs twice."""
+        read = partial(files.read, url) if offset is None else partial(files.read, url, offset, offset + size)
+        if files.is_remote(url):  # its client has time limits
+            return read()
+        allowed = self.deadline.seconds + size / _SLOWEST_BYTES_PER_SECOND
+        for seconds in (allowed, 2 * allowed):
+            started, reading = time.monotonic(), self._start(read)
+            try:
+                reading.exception(seconds)
+            except TimeoutError:
+                continue
+            self.deadline.measured(time.monotonic() - started)
+            self._hung_in_a_row = 0
+            return reading.result()
+        self._hung_in_a_row += 1
+        if self._hung_in_a_row >= _HUNG_FILES_IN_A_ROW:
+            raise files.StoreUnavailable(f"The disk of {url} does not answer: one read after another hangs.")
+        raise TimeoutError(errno.ETIMEDOUT, "reading it hangs")
+
+    def _start(self, read: Callable[[], bytes]) -> Future[bytes]:
+        try:
+            requests = self._idle.pop()
+        except IndexError:
+            requests = SimpleQueue()
+            threading.Thread(target=self._serve, args=[requests], daemon=True).start()
+        requests.put((read, reading := Future[bytes]()))
+        return reading
+
+    def _serve(self, requests: SimpleQueue) -> None:
+        while True:
+            read, reading = requests.get()
+            try:
+                reading.set_result(read())
+            except Exception as error:
+                reading.set_exception(error)
+            self._idle.append(requests)
+
+
+DISK = DiskReader()
