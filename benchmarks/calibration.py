@@ -144,7 +144,7 @@ def compare(data, folder, presets):
         for preset in presets:
             output = folder / f"{preset}-{name}"
             labelmill.relabel_imagenet(source, output, **sections(preset, folder))
-            found = labelmill.evaluate(output, truth=truth, ignore=[] if name == "imagenet" else [IGNORED])
+            found = labelmill.evaluate(output, truth=truth, ignore=[] if name == "imagenet" else [IGNORED]).figures
             figures = ", ".join(f"{key} {found[key]:.3f}" for key in ("precision", "recall", "mAP", "mAP_original"))
             print(f"{name}, {preset}: {found['added']} added of {found['missing']} missing, {figures}", flush=True)
 

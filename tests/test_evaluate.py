@@ -7,7 +7,9 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from labelmill.cli import main
+from labelmill.errors import LabelmillError
 from labelmill.storage.samples import ANNOTATION_SCHEMA
+from labelmill.tasks.evaluation.boxes import read_instances, words_of
 from labelmill.tasks.evaluation.labels import average_precision
 
 
@@ -69,3 +71,31 @@ def test_against_coco_a_small_object_is_right_but_not_missed(evaluate):
     assert "knows none of the images" in evaluate([labelled("c.jpg", "dog")], classes, truth)
     assert "not in COCO's format" in evaluate(rows, classes, {"annotations": []})
     assert "3 other classes" in evaluate(rows, classes, [[1], [2]])
+
+
+def instances(**annotation):
+    box = {"image_id": 1, "category_id": 7, "bbox": [0, 0, 50, 50]}
+    images = [{"id": 1, "file_name": "./a.jpg", "width": 100, "height": 100}]
+    return {"images": images, "categories": [{"id": 7, "name": "person"}], "annotations": [box | annotation]}
+
+
+def test_a_truth_from_pandas_scores_as_a_clean_one_and_a_broken_one_is_refused(evaluate):
+    def scored(truth):
+        return evaluate([labelled("a.jpg", "dog", person=0.9)], ["dog", "person"], truth)
+
+    assert scored(instances(image_id=1.0, category_id=7.0)) == scored(instances())
+    assert scored(instances())["precision"] == 1
+    assert "category_id 8, which is not among the categories" in scored(instances(category_id=8))
+    assert "no annotation's image_id, such as 'a.jpg'" in scored(instances(image_id="a.jpg"))
+    assert "no annotations" in scored(instances() | {"annotations": []})
+
+
+def test_an_alias_names_a_class_of_the_truth_in_any_case_or_is_refused(tmp_path):
+    def class_of_man(alias):
+        (tmp_path / "aliases.json").write_text(json.dumps({"Man": alias}))
+        return read_instances(f"{tmp_path}/truth.json", f"{tmp_path}/aliases.json", [])[1](words_of("a tall man"))
+
+    (tmp_path / "truth.json").write_text(json.dumps(instances()))
+    assert class_of_man("Person") == class_of_man("person ") == "person"
+    with pytest.raises(LabelmillError, match=r"maps 'Man' to 'persn', which is not a class.*Did you mean 'person'"):
+        class_of_man("persn")

@@ -74,6 +74,9 @@ def test_another_threshold_loads_no_model_and_zero_keeps_all(grounded, tmp_path)
     assert [summary.steps[step].computed for step in ("Find phrases", "Find boxes", "Score the boxes")] == [0, 0, 0]
     before = next(row for row in labelmill.open_dataset(grounded / "out").annotations() if row["id"] == "coffee.jpg")
     assert len(records(tmp_path)["coffee.jpg"]["regions"]) == len(before["regions"]) + len(before["dropped"])
+    labels, boxes = (sum(len(one[kind]) for one in records(tmp_path).values()) for kind in ("labels", "regions"))
+    assert summary.lines()[1] == f"decide.threshold=0 keeps {labels} added labels and {boxes} boxes."
+    assert "a calibration that was measured for these models" in summary.basis
 
 
 def test_a_dataset_is_a_source_and_crops_are_scored(grounded, tmp_path):
@@ -105,7 +108,7 @@ def test_a_fixed_list_on_bare_images_with_grounding_dino(engine, tiny_grounders,
     with pytest.raises(LabelmillError, match=r"has no captions.*phrases\.fixed"):
         labelmill.ground_captions(tmp_path / "source", tmp_path / "out")
     (tmp_path / "list.txt").write_text("\ufeffRed Hat\r\n\r\nowl\r\n")
-    labelmill.ground_captions(
+    summary = labelmill.ground_captions(
         tmp_path / "source",
         tmp_path / "out",
         preset="gpu",
@@ -116,6 +119,8 @@ def test_a_fixed_list_on_bare_images_with_grounding_dino(engine, tiny_grounders,
     )
     names = {name: {one["name"] for one in record["regions"]} for name, record in records(tmp_path / "out").items()}
     assert names == {name: {"dog", "cat", "Red Hat", "owl"} for name in ids}
+    assert "0.35, is its authors' published operating point" in summary.basis
+    assert summary.basis.replace("'", "&#39;") in (tmp_path / "out/report.html").read_text()
 
 
 def test_evaluate_counts_rejected_images_and_gives_a_curve(grounded, tmp_path, capsys):

@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import ClassVar
 
@@ -32,6 +33,7 @@ class Behaviour(Section):
     hang_on: str = "nothing"
     die_once_on: str | None = None
     largest_batch: int = 1000
+    with_torch: bool = False
     without_images: bool = False  # then the stage counts as long enough for an actor on each CPU
 
 
@@ -51,6 +53,10 @@ class Redness(Stage):
 
     def identity(self):
         return self.name
+
+    def load(self):
+        if self.behaviour.with_torch:
+            import_module("torch")
 
     def prepare(self, sample, row, image):
         return image.getpixel((0, 0))[0] / 255 if image else 0

@@ -137,6 +137,9 @@ class Served:
         deployment = self.deployment(flow=flow)["id"]
         return self.api.post(f"/deployments/{deployment}/create_flow_run", json={"parameters": parameters})
 
+    def of_run(self, run_id, kind):
+        return self.api.post(f"/{kind}/filter", json={"flow_runs": {"id": {"any_": [run_id]}}}).json()
+
     def wait(self, run_id, state, seconds=180):
         def reached():
             run = self.api.get(f"/flow_runs/{run_id}").json()

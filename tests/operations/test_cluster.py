@@ -1,9 +1,11 @@
 """A Ray cluster of several nodes, with the source and the output on a real S3 server."""
 
 import json
+import socket
 import time
 
 import pytest
+import torch
 
 import labelmill
 from labelmill.errors import LabelmillError
@@ -104,6 +106,18 @@ def test_a_long_stage_without_images_leaves_the_gpus_alone(cluster, tmp_path):
     assert {(*batch["gpus"], batch["threads"]) for batch in batches(tmp_path)} == {("1",)}
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the cluster's GPUs must be ones that torch cannot use")
+def test_a_gpu_that_torch_cannot_use_fails_the_run_and_the_cpu_preset_does_without(cluster, undisturbed):
+    settings = {"toy": {"with_torch": True}, "run": {"workers": 1, "shard_size": 400}, "write": {"tars": False}}
+    driver = start_toy(SOURCE, "s3://data/old-driver", cluster.environment, **settings)
+    training = ["--source", "s3://data/calm", "--output", "s3://data/old-trainer", "--set", "model.name=test_resnet"]
+    trainer = cli("train-classifier", *training, "run.workers=1", env=cluster.environment)
+    for log, status in ((driver.communicate(timeout=240)[0], driver.returncode), (trainer.stderr, trainer.returncode)):
+        assert status == 1 and "has a GPU, but torch" in log and "Traceback" not in log, log
+    log = finish(start_toy(SOURCE, "s3://data/old-driver", cluster.environment, preset="cpu", **settings))
+    assert f"A worker is ready on the CPU of {socket.gethostname()}" in log
+
+
 def test_no_credential_is_written_or_logged(undisturbed):
     written = [files.read(entry.url) for entry in files.walk("s3://data/calm")]
     assert len(written) > 50 and not any(SECRET.encode() in data for data in written)
@@ -198,6 +212,7 @@ def test_two_trainers_stream_from_s3_behind_rays_client_port(s3, cluster, undist
     places = ["--source", "s3://data/calm", "--output", "s3://data/run", "--preset", "cpu"]
     done = cli("train-classifier", *places, "--set", *settings, env=cluster.environment)
     assert done.returncode == 0, done.stderr
+    assert done.stderr.count("A worker is ready on") == 2
     assert labelmill.load_predictor("s3://data/run").names == ["red", "ant", "bee", "cat"]
 
 

@@ -25,6 +25,7 @@ from labelmill.tasks.labeler.annotations import Annotations
 from labelmill.tasks.relabel.witnesses import map_path
 from labelmill.tasks.training.sources import list_examples
 from labelmill.tasks.writing import write_tar
+from tests.helpers import snapshot
 
 CLASSES = ["dog", "=1+1", "<b>café</b>", 'a, "b"', "猫"]
 WIDTH, HEIGHT = 40, 24
@@ -139,3 +140,64 @@ def test_drawn_boxes_and_exports_never_replace_each_other(tmp_path):
     with pytest.raises(LabelmillError, match="did not write it"):
         Annotations(exported, CLASSES)
     assert Annotations(drawn, CLASSES).of("a.jpg") == [box]
+
+
+def boxed(name, right):
+    region = {"name": "dog", "index": 0, "score": 0.9, "box": [1, 2, right, 9], "span": None, "mask": None}
+    labels = [{"name": "dog", "index": 0, "score": right / 40, "source": "region"}]
+    return {"id": name, "width": WIDTH, "height": HEIGHT, "captions": [], "labels": labels, "regions": [region]}
+
+
+@pytest.fixture
+def two_versions(tmp_path):
+    """The second has lost an image, and moved a box."""
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    first = publish(tmp_path / "first", [boxed("a.jpg", 20), boxed("b.jpg", 20)])
+    return first, publish(tmp_path / "second", [boxed("a.jpg", 30)])
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "edited"),
+    [
+        ("yolo", "out", "out/labels/train/*.txt"),
+        ("yolo", "out", "out/data.yaml"),
+        ("yolo", "out", "out/images/train/*.jpg"),
+        ("coco", "out", "out/annotations.json"),
+        ("ram", "out", "out/classes.txt"),
+        ("coco", "out.json", "out.json"),
+        ("odvg", "out.jsonl", "out.jsonl"),
+        ("csv", "out.csv", "out.csv"),
+        ("imagenet-tsv", "out.tsv", "out.tsv.classes.txt"),
+    ],
+)
+def test_an_export_with_an_edited_file_is_left_as_it_is(two_versions, tmp_path, name, output, edited):
+    (first, second), output = two_versions, f"{tmp_path}/{output}"
+    export(first, name, output)
+    for path in list(tmp_path.glob(edited)):
+        written = path.read_bytes()
+        path.write_bytes(written + b"\n")
+        before = snapshot(tmp_path)
+        with pytest.raises(LabelmillError, match=f"{path.name} has changed since labelmill wrote it"):
+            export(second, name, output)
+        assert snapshot(tmp_path) == before
+        path.write_bytes(written)
+    assert export(second, name, output).endswith("of 1 images") and snapshot(tmp_path) != before
+
+
+def test_an_export_removes_its_own_leftovers_and_no_file_of_the_users(two_versions, tmp_path):
+    export(two_versions[0], "yolo", f"{tmp_path}/out")
+    added = [tmp_path / "out/labels/train" / name for name in ("mine.txt", f"{'0' * 20}.txt")]
+    for path in added:
+        path.write_text("0 0.5 0.5 1 1")
+    export(two_versions[1], "yolo", f"{tmp_path}/out")
+    assert all(map(Path.exists, added)) and len(list(tmp_path.glob("out/*/train/*"))) == 2 + len(added)
+
+
+def test_an_export_without_checksums_is_replaced_only_by_the_same(two_versions, tmp_path):
+    """As labelmill 0.3.0 left them."""
+    export(two_versions[0], "yolo", f"{tmp_path}/out")
+    (tmp_path / "out/.labelmill-export").write_bytes(b"")
+    with pytest.raises(LabelmillError, match="no checksum to show that it is unedited"):
+        export(two_versions[1], "yolo", f"{tmp_path}/out")
+    assert [export(dataset, "yolo", f"{tmp_path}/out")[0] for dataset in two_versions] == ["2", "1"]

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 
@@ -77,6 +78,42 @@ def test_tables_as_people_save_them(tmp_path, name):
     assert labels(tmp_path / name) == CLEAN
 
 
+STRAY_QUOTES = ['"Open, says the sign', "a gate", 'a pipe of 12"', '"Stop" says the guard', '"', 'a 5" by 7" print']
+
+
+@pytest.mark.parametrize("captions", [STRAY_QUOTES, STRAY_QUOTES[::-1], STRAY_QUOTES[:2], STRAY_QUOTES[3:]])
+def test_the_quotes_of_a_scripts_tsv_are_text(tmp_path, captions):
+    touch(tmp_path, *(names := [f"{number}.jpg" for number in range(len(captions))]))
+    (tmp_path / "t.tsv").write_text("path\tcaption\n" + "".join(f"{a}\t{b}\n" for a, b in zip(names, captions)))
+    assert [sample.captions for sample in listed(tmp_path / "t.tsv", "caption").values()] == [[one] for one in captions]
+
+
+@pytest.mark.parametrize("dialect", ["excel", "excel-tab"])
+def test_the_quotes_of_a_spreadsheets_table_are_quoting(tmp_path, dialect):
+    captions = [*STRAY_QUOTES, "two\nlines", "a\ttab"]
+    touch(tmp_path, *(names := [f"{number}.jpg" for number in range(len(captions))]))
+    with (tmp_path / "t.tsv").open("w", newline="") as file:
+        csv.writer(file, dialect).writerows([("path", "caption"), *zip(names, captions)])
+    assert [sample.captions for sample in listed(tmp_path / "t.tsv", "caption").values()] == [[one] for one in captions]
+
+
+def test_every_spelling_of_a_path_is_one_image(tmp_path):
+    touch(tmp_path, "a.jpg", "i/b.jpg")
+    paths = ["./a.jpg", "a.jpg", "i/../a.jpg", f"{tmp_path}/a.jpg", "i//b.jpg", ".\\i\\b.jpg"]
+    (tmp_path / "t.csv").write_text("path,caption\n" + "".join(f"{path},text {n}\n" for n, path in enumerate(paths)))
+    found = listed(tmp_path / "t.csv", "caption")
+    assert "a.jpg" in found and sorted(len(sample.captions) for sample in found.values()) == [2, 4]
+
+
+@pytest.mark.parametrize("spell", [float, str, lambda number: f"{number}.0"])
+def test_cocos_ids_in_any_spelling(tmp_path, spell):
+    touch(tmp_path, "images/a.jpg")
+    content = {"images": [{"id": 1, "file_name": "a.jpg"}], "categories": [{"id": 10, "name": "dog"}]}
+    content["annotations"] = [{"image_id": spell(1), "category_id": spell(10), "bbox": [0, 0, 5, 5]}]
+    (tmp_path / "t.json").write_text(json.dumps(content))
+    assert labels(tmp_path / "t.json") == {"a.jpg": "dog"}
+
+
 def test_labels_that_look_alike_are_one_class(tmp_path):
     touch(tmp_path, "a.jpg", "b.jpg")
     (tmp_path / "t.csv").write_text("path,label\na.jpg,caf\xe9 table\nb.jpg,cafe\u0301\xa0 table\n", "utf-8")
@@ -112,6 +149,7 @@ def test_bad_rows_are_rejects_with_reasons(tmp_path):
         ("t.csv", b"file,label\na.jpg,x\n", "no column 'path'. Its columns: 'file', 'label'"),
         ("t.csv", b"path,kind\na.jpg,x\n", "no column 'label'. Its columns: 'path', 'kind'"),
         ("t.csv", b'path,label\na.jpg,"x\nb.jpg,y\n', "line 2: badly quoted"),
+        ("t.csv", b'path,label\na.jpg,"x\nb.jpg,y\nc.jpg,12"\n', "line 2: .*takes in the row of b.jpg"),
         ("t.csv", b"path,label\na.jpg,x,y\n", "line 2: .*more cells than columns"),
         ("t.csv", b"path,label,Label\na.jpg,x,y\n", "two columns named 'label'"),
         ("t.csv", b"path,label\na.jpg,caf\xe9\n", "read.encoding"),

@@ -3,23 +3,58 @@
 import json
 import subprocess
 import sys
+from copy import deepcopy
 
 import psutil
 import pytest
 import torch
+from torch import distributed, nn
 
+from labelmill.models.training.shared_norm import SharedBatchNorm
+from labelmill.tasks.training.launching import default_workers
 from tests.helpers import all_ended, listening_addresses, standalone_environment, train_here, wait_for, weights_of
 from tests.training.test_classifier import make_pairs
 
-pytestmark = pytest.mark.slow
-# Without BatchNorm and mixing, which see one worker's images alone, two workers do the very arithmetic of one.
+# Without mixing, which sees one worker's images alone, two workers do the arithmetic of one, BatchNorm's included.
 SETTINGS = {
-    "model": {"name": "test_convnext", "resolution": 32},
+    "model": {"name": "test_resnet", "resolution": 32},
     "train": {"epochs": 60, "batch_size": 8, "mixup": 0, "optimiser": "sgd", "rate": 0.002},
     "run": {"precision": "float32", "checkpoint_seconds": 0.5},
 }
 
 
+@pytest.mark.parametrize(
+    ("gpus", "batch_size", "workers"), [(0, 16, 1), (8, 8, 2), (16, 16, 4), (8, 2, 1), (8, 128, 8), (6, 64, 4)]
+)
+def test_each_gpu_gets_an_equal_share_of_four_images_or_more(gpus, batch_size, workers):
+    assert default_workers(gpus, batch_size) == workers
+
+
+def normalise_a_share(rank, meeting, images):
+    distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=len(images))
+    torch.manual_seed(0)
+    whole = nn.Sequential(nn.Conv2d(3, 4, 1, bias=False), nn.BatchNorm2d(4), nn.Tanh())
+    shared = deepcopy(whole)
+    expected = whole(images)
+    (expected**3).sum().backward()
+    with SharedBatchNorm():
+        found = shared(images[[rank]])
+    (found**3).sum().backward()
+    torch.testing.assert_close(found, expected[[rank]])
+    torch.testing.assert_close(shared.state_dict(), whole.state_dict())
+    for ours, theirs in zip(shared.parameters(), whole.parameters()):
+        distributed.all_reduce(ours.grad)
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_workers_with_an_image_each_normalise_as_one_with_all(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    images = torch.randn(2, 3, 5, 5) + torch.tensor([0, 3.0]).view(2, 1, 1, 1)
+    torch.multiprocessing.spawn(normalise_a_share, (tmp_path / "meeting", images), nprocs=2)
+
+
+@pytest.mark.slow
 def test_two_workers_on_loopback_follow_one_through_a_dead_worker_and_a_killed_driver(tmp_path):
     source, output = make_pairs(tmp_path / "pairs"), tmp_path / "two"
     train_here("train-classifier", source, tmp_path / "one", **SETTINGS)

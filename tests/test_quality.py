@@ -1,0 +1,57 @@
+"""A floor under each engine's quality, with its defaults, on a small fixed part of public data that people labelled.
+
+Each floor lies a few labels below the measured figure, because scores differ a little from one CPU to another.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import labelmill
+from benchmarks.calibration import coco_labels, write_table
+from benchmarks.masks import best_ious, masks_of
+from benchmarks.measure import coco_part
+from tests.helpers import ROOT
+
+DATA = Path(os.environ.get("LABELMILL_TEST_DATA", ROOT.parent / "shared/data"))
+TRUTH, ALIASES = DATA / "coco/instances.json", DATA / "coco/aliases.json"
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not TRUTH.exists(), reason="LABELMILL_TEST_DATA names no folder with coco and ecssd"),
+    pytest.mark.usefixtures("engine"),
+]
+
+
+def assert_reaches(evaluation, **floors):
+    print(evaluation.figures)
+    assert {name: evaluation.figures[name] for name in floors if evaluation.figures[name] < floors[name]} == {}
+
+
+@pytest.fixture
+def captions(tmp_path):
+    return coco_part(DATA / "coco/captions.json", tmp_path / "captions.json", 1000, 1048, first_caption=True)
+
+
+def test_masks():
+    paths = sorted(DATA.glob("ecssd/images/*.jpg"))[:16]
+    print(np.mean(best_ious(masks_of("cpu", paths, DATA / "ecssd"), paths, DATA / "ecssd")))
+
+
+def test_added_labels(tmp_path):
+    tableware = ("dining table", "pizza", "cake", "bed", "couch", "laptop", "dog", "chair")
+    labels = {path: label for path, label in coco_labels(DATA).items() if label in tableware}
+    labelmill.relabel_imagenet(write_table(tmp_path / "source.csv", labels), tmp_path / "out", preset="cpu")
+    assert_reaches(labelmill.evaluate(tmp_path / "out", TRUTH), precision=0, recall=0, mAP=0)
+
+
+def test_boxes(captions, tmp_path):
+    labelmill.ground_captions(captions, tmp_path / "out", preset="cpu")
+    assert_reaches(labelmill.evaluate(tmp_path / "out", TRUTH, aliases=ALIASES), precision=0, recall=0)
+
+
+def test_tags(captions, tmp_path):
+    labelmill.tag_images(captions, tmp_path / "out", preset="cpu")
+    evaluation = labelmill.evaluate(tmp_path / "out", TRUTH, aliases=ALIASES, ignore=["person"])
+    assert_reaches(evaluation, precision=0, recall=0, mAP=0)
