@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, so that a trainer who reads a dataset does not pay for Prefect, Ray or torch.
 _PUBLIC = {

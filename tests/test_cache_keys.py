@@ -266,7 +266,7 @@ def test_a_word_list(bench, tmp_path, flow, path):
         for remembered in (word_lists.everyday_objects, word_lists.scene_words):
             remembered.cache_clear()
             cleanup.callback(remembered.cache_clear)
-        bench.check(flow, {}, WORD_LISTS[path].get(flow, ""), tmp_path)
+        bench.check(flow, {"write": {"max_shrink": 1}}, WORD_LISTS[path].get(flow, ""), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,6 @@ pytestmark = [
 
 
 def assert_reaches(evaluation, **floors):
-    print(evaluation.figures)
     assert {name: evaluation.figures[name] for name in floors if evaluation.figures[name] < floors[name]} == {}
 
 
@@ -36,22 +35,22 @@ def captions(tmp_path):
 
 def test_masks():
     paths = sorted(DATA.glob("ecssd/images/*.jpg"))[:16]
-    print(np.mean(best_ious(masks_of("cpu", paths, DATA / "ecssd"), paths, DATA / "ecssd")))
+    assert np.mean(best_ious(masks_of("cpu", paths, DATA / "ecssd"), paths, DATA / "ecssd")) >= 0.83
 
 
 def test_added_labels(tmp_path):
-    tableware = ("dining table", "pizza", "cake", "bed", "couch", "laptop", "dog", "chair")
-    labels = {path: label for path, label in coco_labels(DATA).items() if label in tableware}
+    indoors = ("dining table", "pizza", "cake", "bed", "couch", "laptop", "dog", "chair")
+    labels = {path: label for path, label in coco_labels(DATA).items() if label in indoors}
     labelmill.relabel_imagenet(write_table(tmp_path / "source.csv", labels), tmp_path / "out", preset="cpu")
-    assert_reaches(labelmill.evaluate(tmp_path / "out", TRUTH), precision=0, recall=0, mAP=0)
+    assert_reaches(labelmill.evaluate(tmp_path / "out", TRUTH), precision=0.69, recall=0.41, mAP=0.92)
 
 
 def test_boxes(captions, tmp_path):
     labelmill.ground_captions(captions, tmp_path / "out", preset="cpu")
-    assert_reaches(labelmill.evaluate(tmp_path / "out", TRUTH, aliases=ALIASES), precision=0, recall=0)
+    assert_reaches(labelmill.evaluate(tmp_path / "out", TRUTH, aliases=ALIASES), precision=0.79, recall=0.67)
 
 
 def test_tags(captions, tmp_path):
     labelmill.tag_images(captions, tmp_path / "out", preset="cpu")
     evaluation = labelmill.evaluate(tmp_path / "out", TRUTH, aliases=ALIASES, ignore=["person"])
-    assert_reaches(evaluation, precision=0, recall=0, mAP=0)
+    assert_reaches(evaluation, precision=0.82, recall=0.5, mAP=0.73)

@@ -9,7 +9,7 @@ from labelmill.tasks.tags.vocabulary import Tag, read_tags
 
 NAMES = ["hard hat", "no", "café"]
 LISTS = {
-    "lines.txt": "\ufeffhard hat\r\nno \r\ncafé",
+    "lines.txt": "\ufeffhard\xa0hat\r\nno \r\ncafe\u0301",
     "column.csv": '"hard hat"\nno\ncafé\n',
     "header.csv": "name\nhard hat\nno\ncafé\n",
     "table.csv": "ID;Class;Colour\n0;hard hat;red\n1;no;\n2;café;\n",

@@ -18,7 +18,7 @@ from tests.training.test_classifier import make_pairs
 # Without mixing, which sees one worker's images alone, two workers do the arithmetic of one, BatchNorm's included.
 SETTINGS = {
     "model": {"name": "test_resnet", "resolution": 32},
-    "train": {"epochs": 60, "batch_size": 8, "mixup": 0, "optimiser": "sgd", "rate": 0.002},
+    "train": {"epochs": 60, "batch_size": 8, "mixup": 0, "optimiser": "sgd", "rate": 0.0003},
     "run": {"precision": "float32", "checkpoint_seconds": 0.5},
 }
 

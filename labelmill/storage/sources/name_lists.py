@@ -7,7 +7,7 @@ from typing import Any
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.sources.class_names import read_lines
-from labelmill.storage.sources.sidecars import as_text, whole_number
+from labelmill.storage.sources.sidecars import as_label, as_text, whole_number
 from labelmill.storage.sources.tables import is_table, named_rows
 from labelmill.storage.spreadsheets import unguarded
 
@@ -103,10 +103,10 @@ def _entry(url: str, number: int, row: Any) -> Entry:
     if isinstance(row, list):  # a name and its synonyms, as YOLO-World lists its classes
         row = {"name": next(iter(row), None), "synonyms": row[1:]}
     if not isinstance(row, dict):
-        return {"name": as_text(row) or ""}
+        return {"name": as_label(row) or ""}
     row = {title.casefold(): cell for title, cell in row.items()}
     column = next((name for name in _NAME_COLUMNS if name in row), None)
     if column is None or isinstance(row[column], list | dict):
         raise LabelmillError(f"{url}, entry {number}: it needs one `name`, and has {row!r:.80}.")
-    name = unguarded(as_text(row.pop(column)) or "")
+    name = unguarded(as_label(row.pop(column)) or "")
     return row | {"name": name}
