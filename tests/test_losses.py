@@ -5,7 +5,9 @@ import os
 import re
 import shutil
 import signal
+import sys
 import threading
+import time
 
 import pytest
 from PIL import Image
@@ -168,6 +170,15 @@ def test_a_read_that_hangs_while_tars_are_written_is_a_reject_until_it_answers(j
     (job.folder / "aside").rename(path)
     job()
     assert job.processed == [] and job.labels() == job.expected()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows whether a thread is working")
+def test_a_listing_that_hangs_fails_the_run_and_a_slow_one_does_not(job, monkeypatch):
+    monkeypatch.setattr(deadlines, "_LEAST_IDLE_SECONDS", 1)
+    os.mkfifo(job.source / "more.tar")
+    with pytest.raises(LabelmillError, match="does not answer: reading it has hung"):
+        job()
+    assert len(deadlines.unless_it_hangs(lambda _: [time.sleep(0.4) for _ in range(9)])("/")) == 9
 
 
 def test_a_read_is_tried_twice_and_a_disk_that_hangs_fails_the_run(tmp_path):

@@ -2,16 +2,24 @@
 
 import errno
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from functools import partial
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial, wraps
 from queue import SimpleQueue
+from typing import Concatenate, ParamSpec, TypeVar
 
 from labelmill.storage import files
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _SLACK = 10
+_LEAST_IDLE_SECONDS = 120
 _HUNG_FILES_IN_A_ROW = 10
 _SLOWEST_BYTES_PER_SECOND = 1e6
 
@@ -69,12 +77,45 @@ class DiskReader:
 
     def _serve(self, requests: SimpleQueue) -> None:
         while True:
-            read, reading = requests.get()
-            try:
-                reading.set_result(read())
-            except Exception as error:
-                reading.set_exception(error)
+            _settle(*requests.get())
             self._idle.append(requests)
 
 
 DISK = DiskReader()
+
+
+def unless_it_hangs(function: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
+    """For work of any length on a local location, such as listing it. It hangs once its thread uses no CPU at all."""
+
+    @wraps(function)
+    def watched(url: str, /, *arguments: P.args, **options: P.kwargs) -> T:
+        work = partial(function, url, *arguments, **options)
+        if files.is_remote(url) or sys.platform != "linux":  # elsewhere, another thread's clock cannot be read
+            return work()
+        clock, outcome = Future[int](), Future[T]()
+
+        def run() -> None:
+            clock.set_result(time.pthread_getcpuclockid(threading.get_ident()))
+            _settle(work, outcome)
+
+        threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+        deadline, used, idle = Deadline(_LEAST_IDLE_SECONDS), 0, 0
+        while not wait([outcome], timeout=1).done:
+            before = used
+            with suppress(OSError):  # the thread has just ended
+                used = time.clock_gettime_ns(clock.result())
+            if used > before:
+                deadline.measured(idle)
+            idle = 0 if used > before else idle + 1
+            if idle > deadline.seconds:
+                raise files.StoreUnavailable(f"The disk of {url} does not answer: reading it has hung for {idle} s.")
+        return outcome.result()
+
+    return watched
+
+
+def _settle(work: Callable[[], T], outcome: Future[T]) -> None:
+    try:
+        outcome.set_result(work())
+    except Exception as error:
+        outcome.set_exception(error)

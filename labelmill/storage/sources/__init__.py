@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
+from labelmill.storage.deadlines import unless_it_hangs
 from labelmill.storage.index import is_dataset
 from labelmill.storage.samples import MAX_FILE_BYTES, Sample, from_table, to_table
 from labelmill.storage.sources import annotated, archives, folders, tables
@@ -17,6 +18,7 @@ from labelmill.storage.sources.name_lists import read_class_names
 from labelmill.storage.sources.options import ReadOptions
 
 
+@unless_it_hangs
 def check_source(source: str) -> files.Entry | None:
     """None stands for a pattern of tars."""
     entry = files.describe(source, patience=0)  # at the start, silence more likely means a wrong address
@@ -25,6 +27,7 @@ def check_source(source: str) -> files.Entry | None:
     return entry
 
 
+@unless_it_hangs
 def list_source(source: str, options: ReadOptions) -> pa.Table:
     """One row of SAMPLE_SCHEMA per distinct id."""
     samples = map(_screened, _samples(source, options))

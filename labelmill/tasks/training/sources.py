@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from labelmill.storage import files
+from labelmill.storage.deadlines import unless_it_hangs
 from labelmill.storage.examples import EXAMPLE_SCHEMA, Example, Labelled, Part, from_coco, from_dataset, place_of
 from labelmill.storage.index import is_dataset
 from labelmill.storage.label_lists import from_paper_tsv, from_voc, is_paper_tsv, is_voc_list
@@ -22,6 +23,7 @@ class Listed(NamedTuple):
     rejects: list[tuple[str, str]]
 
 
+@unless_it_hangs
 def list_examples(source: str, options: ReadOptions, number: int = 0) -> Listed:
     """`number` goes into the column `part`."""
     part, examples = _open(source, options)
