@@ -67,7 +67,7 @@ def replace_folder(
         coming = {path: checksum_of(content) for path, content in contents() if path in unknown}
         touched = {*coming, *removed}
         if lost := [path for path in unknown if path in touched and unknown[path] != coming.get(path)]:
-            raise _changed([f"{folder}/{path}" for path in lost]) if recorded else _foreign(f"{folder}/{lost[0]}")
+            raise _changed([f"{folder}/{path}" for path in lost]) if recorded else _foreign(folder)
 
     def save_record() -> None:
         files.write(f"{folder}/{_RECORD}", json.dumps({"format": _FORMAT, "files": dict(recorded)}).encode())
