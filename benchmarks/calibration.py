@@ -45,7 +45,7 @@ def largest_objects(instances):
     """One label per image: the class of its largest object, and "person" only if it has no other."""
     content = json.loads(instances.read_text())
     names = {one["id"]: one["name"] for one in content["categories"]}
-    paths = {one["id"]: instances.parent.absolute() / "images" / one["file_name"] for one in content["images"]}
+    paths = {one["id"]: instances.parent.resolve() / "images" / one["file_name"] for one in content["images"]}
     objects = [(names[one["category_id"]], one["bbox"][2] * one["bbox"][3], one) for one in content["annotations"]]
     objects.sort(key=lambda found: (found[0] != IGNORED, found[1]))
     return {paths[one["image_id"]]: name for name, _, one in objects}
@@ -53,7 +53,7 @@ def largest_objects(instances):
 
 def coco_labels(data):
     with (data / "coco/single_label.csv").open() as file:
-        return {data.absolute() / "coco" / row["path"]: row["label"] for row in csv.DictReader(file)}
+        return {data.resolve() / "coco" / row["path"]: row["label"] for row in csv.DictReader(file)}
 
 
 def some_classes(labels, count, seed):
@@ -87,7 +87,7 @@ def gather(source, truth_path, output, settings, cluster):
                 counted[method.classes.index_of(sample)] = False
                 present = torch.tensor([name in known.present for name in names])
                 images.append((torch.stack(naming.weigh(sample.id, row)[1], 2)[:, counted], present[counted]))
-    return [method.regions.features.weights.name, method.scorer.weights.name, settings.teacher.model], images
+    return [method.regions.features.weights.name, method.scorer.weights.name, run.settings.teacher.model], images
 
 
 def fit_logistic(images, inputs):

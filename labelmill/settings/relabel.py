@@ -6,6 +6,7 @@ from labelmill.settings.base import Count, LabellingSettings, Location, Section,
 
 Pixels = Annotated[int, Field(ge=32, le=2048)]
 _DINOV2_S, _DINOV2_L = "facebook/dinov2-small", "facebook/dinov2-with-registers-large"
+_RESNET, _CONVNEXT = IMAGENET_TEACHERS = "timm/resnet50.a1_in1k", "timm/convnext_base.fb_in22k_ft_in1k"
 
 
 class Cut(Section):
@@ -40,7 +41,7 @@ class MaskCutSettings(Section):
 class TeacherSettings(Section):
     kind: Literal["auto", "maps", "timm", "probe"] = "auto"
     """`auto` is `maps` if `teacher.maps` is set, `timm` for ImageNet's WordNet ids, and `probe` for other classes."""
-    model: Location = "timm/resnet50.a1_in1k"
+    model: Location = by_preset(_RESNET)
     """The timm classifier: a hub id or a folder. Its outputs are the dataset's classes, in order."""
     maps: Location | None = None
     """The folder of ReLabel's label maps: one `.pt` file per image, under the image's own relative path."""
@@ -97,6 +98,7 @@ class RelabelSettings(LabellingSettings):
                     {"feature": "keys", "tau": 0.6},
                 ]
             },
+            "teacher": {"model": _CONVNEXT},
             "scorer": {"model": "timm/ViT-B-16-SigLIP2"},
         },
         "paper": {

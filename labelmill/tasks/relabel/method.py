@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from labelmill.errors import LabelmillError
 from labelmill.models.calibration import Logistic, nearest_calibration
 from labelmill.models.recipes import CutRecipe, Pass
-from labelmill.settings.relabel import RelabelSettings
+from labelmill.settings.relabel import IMAGENET_TEACHERS, RelabelSettings
 from labelmill.storage import files
 from labelmill.tasks.classes import Classes, classes_of
 from labelmill.tasks.evaluation.truth import read_truth
@@ -65,7 +65,7 @@ def _calibration(
     names = [features.weights.name, *([scorer.weights.name] if scorer else [])]
     if teacher:
         names.append("label maps" if isinstance(teacher, ReadMaps) else teacher.weights.name)
-    calibration = nearest_calibration(run.flow, names)
+    calibration = nearest_calibration(run.flow, names[-1:] if teacher else names)  # a teacher's scale matters most
     run.basis = calibration.basis(names)
     return calibration.weights
 
@@ -83,7 +83,7 @@ def _teacher(run: Run[RelabelSettings], classes: Classes, required: bool) -> Ask
     settings = run.settings.teacher
     kind = settings.kind
     if kind == "auto":
-        chosen = classes.is_imagenet or required or settings.model != type(settings)().model
+        chosen = classes.is_imagenet or required or settings.model not in IMAGENET_TEACHERS
         kind = "maps" if settings.maps else "timm" if chosen else "probe"
     if kind == "probe":
         if required:
