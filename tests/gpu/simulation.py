@@ -77,7 +77,8 @@ class Gpu(TorchDispatchMode):
 def simulated_gpu():
     torch._C._ensureCUDADeviceGuardSet()
     with ExitStack() as stack:
-        for name, answer in {"_lazy_init": None, "is_available": True, "is_bf16_supported": True}.items():
+        answers = {"_lazy_init": None, "is_available": True, "is_bf16_supported": True, "get_device_name": "a mock GPU"}
+        for name, answer in answers.items():
             stack.enter_context(mock.patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))
         for switch in (torch._C._set_only_lift_cpu_tensors, torch.__future__.set_overwrite_module_params_on_conversion):
             switch(True)
