@@ -86,14 +86,14 @@ def test_clusters_do_not_depend_on_the_order_of_images():
 
 
 def judged(rules, regions, odds=-1.0, kind="object"):
-    """The fate of a tag that the caption names. A region is its odds and its strangeness."""
+    """The fate of a tag that the caption names. A region is its odds and its outlier score."""
     row = {"caption_tags": [[0]], "new_caption": None, "candidates": [0], "odds": [odds]}
     row |= {
         "region_tags": [0] * len(regions),
         "confidences": [0.5] * len(regions),
         "corners": [[0, 0, 9, 9]] * len(regions),
     }
-    row |= {"region_odds": [one[0] for one in regions], "strangeness": [one[1] for one in regions]}
+    row |= {"region_odds": [one[0] for one in regions], "outlier_scores": [one[1] for one in regions]}
     verdict = decide(rules, Vocabulary([Tag("dog", kind)]), Sample("a", captions=["a dog"]), row)
     assert verdict.fields["caption_tags"] == [[0]]
     return "kept" if verdict.labels else verdict.dropped[0]["reason"]
@@ -257,7 +257,7 @@ def test_the_papers_whole_loop_runs_and_resumes(engine, tiny_swin, tiny_clip, ti
 def test_a_named_person_needs_a_box_but_not_the_scorers_vote():
     vocabulary = Vocabulary([Tag("man", "object"), Tag("kite", "object")])
     row = {"caption_tags": [[0, 1]], "new_caption": None, "candidates": [0, 1], "odds": [-5.0, -5.0]}
-    boxes = {"region_tags": [0, 1], "confidences": [0.1, 0.1], "region_odds": [-5.0, -5.0], "strangeness": [0, 0]}
+    boxes = {"region_tags": [0, 1], "confidences": [0.1, 0.1], "region_odds": [-5.0, -5.0], "outlier_scores": [0, 0]}
     boxed, bare = (
         decide(
             Rules(0.7, False, 0.1, CLEANING), vocabulary, Sample("a", captions=["a man with a kite"]), row | regions

@@ -19,7 +19,7 @@ class Family(NamedTuple):
     formulas: str
     confidence: float  # the threshold with `formulas=confidence`. The others take roots, and so its root.
     relative: bool
-    sure: float  # the confidence from which tag-images believes a box
+    box_confidence: float  # the confidence from which tag-images believes a box
 
     def threshold(self, formulas: str) -> float:
         return self.confidence if formulas == "confidence" else round(self.confidence**0.5, 2)

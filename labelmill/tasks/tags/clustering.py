@@ -84,8 +84,9 @@ def _fit(results: list[str], url: str) -> None:
 class MarkOutliers(Stage):
     name: ClassVar = "outliers"
     title: ClassVar = "Mark the outliers"
+    version: ClassVar = 2
     reads_images: ClassVar = False
-    columns: ClassVar = [("strangeness", pa.list_(pa.float32()))]  # per box: over 1 in its tag's outlying tenth
+    columns: ClassVar = [("outlier_scores", pa.list_(pa.float32()))]  # per box: over 1 in its tag's outlying tenth
 
     clusters: str
 
@@ -96,9 +97,9 @@ class MarkOutliers(Stage):
         self._arrays = safetensors.load(files.read(self.clusters))
 
     def process(self, batch: list[Item]) -> list[Row]:
-        return [{"strangeness": self._strangeness(item.row)} for item in batch]
+        return [{"outlier_scores": self._outlier_scores(item.row)} for item in batch]
 
-    def _strangeness(self, row: Row) -> list[float | None]:
+    def _outlier_scores(self, row: Row) -> list[float | None]:
         found: list[float | None] = [None] * len(row["region_tags"] or ())
         for box, tag, embedding in zip(row["clustered"] or (), *regions_of(row)[1:]):
             if f"{tag}.limit" in self._arrays:

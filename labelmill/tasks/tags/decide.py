@@ -20,13 +20,13 @@ FAILS = "it fails the check on its region"
 _PEOPLE = {"person", "people", "man", "woman", "child", "boy", "girl", "adult"}
 _LEAST_ODDS_OF_PEOPLE = -2.0
 _COLUMNS = ["caption_tags", "new_caption", "candidates", "odds", "corners", "confidences"]
-_COLUMNS += ["region_tags", "region_odds", "strangeness"]
+_COLUMNS += ["region_tags", "region_odds", "outlier_scores"]
 
 
 class Rules(NamedTuple):
     threshold: float
     literal: bool
-    sure: float | None  # the grounder's confidence from which a box is believed; None without cleaning
+    box_confidence: float | None  # the grounder's confidence from which a box is believed; None without cleaning
     weights: Logistic  # of "the object is in the image"
 
 
@@ -44,9 +44,9 @@ class _Judgement(NamedTuple):
 
 
 def tag_decider(method: Method, vocabulary: Vocabulary, *stages: Results | None) -> Decider:
-    literal, sure = method.settings.clean.formulas == "paper", method.grounder and method.grounder.family.sure
-    threshold = method.settings.decide.threshold
-    deciding = partial(decide, Rules(threshold, literal, sure, method.calibration["cleaning"]), vocabulary)
+    literal, threshold = method.settings.clean.formulas == "paper", method.settings.decide.threshold
+    box_confidence = method.grounder and method.grounder.family.box_confidence
+    deciding = partial(decide, Rules(threshold, literal, box_confidence, method.calibration["cleaning"]), vocabulary)
     return Decider(stages, _COLUMNS, deciding, vocabulary.names, {}, threshold, likely=0.0, section=TagGallery())
 
 
@@ -60,19 +60,19 @@ def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Ve
         source = sources.get(index, "generated")
         believed = source == "caption" or (source != "generated" and rules.literal)
         generated = judged = _Judgement(1.0 if believed else _sigmoid(odds), None, None)
-        if rules.sure is not None and vocabulary.tags[index].kind == "object":
+        if rules.box_confidence is not None and vocabulary.tags[index].kind == "object":
             own = regions.get(index, [])
             if rules.literal:
                 judged = _by_rules(generated.score, odds, own)
             else:
                 least = _LEAST_ODDS_OF_PEOPLE if believed and vocabulary.names[index] in _PEOPLE else -math.inf
                 own = [region._replace(odds=max(region.odds, least)) for region in own]
-                judged = _weighed(max(odds, least), believed, own, rules.sure, rules.weights)
+                judged = _weighed(max(odds, least), believed, own, rules.box_confidence, rules.weights)
         tag: dict[str, Any] = {"name": vocabulary.names[index], "index": index, "score": round(judged.score, 4)}
         box = judged.region and [round(value, 2) for value in judged.region.box]
         if tag["score"] >= rules.threshold and not (rules.literal and rules.threshold and judged.fault):
             verdict.labels.append(tag | {"source": source})
-            if judged.region and judged.region.confidence >= (rules.sure or 0):
+            if judged.region and judged.region.confidence >= (rules.box_confidence or 0):
                 verdict.regions.append(tag | {"box": box, "mask": None, "span": None})
         else:
             removed = round(generated.score, 4) >= rules.threshold
@@ -83,23 +83,25 @@ def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Ve
 
 def _regions_by_tag(row: Row) -> dict[int, list[_Region]]:
     regions: dict[int, list[_Region]] = {}
-    columns = (row.get(name) or () for name in ("region_tags", "confidences", "region_odds", "strangeness", "corners"))
-    for tag, confidence, odds, strangeness, box in zip(*columns):
-        regions.setdefault(tag, []).append(_Region(confidence, odds, (strangeness or 0) > 1, box))
+    columns = (
+        row.get(name) or () for name in ("region_tags", "confidences", "region_odds", "outlier_scores", "corners")
+    )
+    for tag, confidence, odds, outlier_score, box in zip(*columns):
+        regions.setdefault(tag, []).append(_Region(confidence, odds, (outlier_score or 0) > 1, box))
     return regions
 
 
-def _weighed(odds: float, named: bool, regions: list[_Region], sure: float, weights: Logistic) -> _Judgement:
+def _weighed(odds: float, named: bool, regions: list[_Region], box_confidence: float, weights: Logistic) -> _Judgement:
     """One good region is enough. Without any, the grounder's floor and the whole image stand in."""
 
     def support(region: _Region) -> float:
-        confidence = weights["confidence"] * math.log(region.confidence / sure)
+        confidence = weights["confidence"] * math.log(region.confidence / box_confidence)
         return confidence + weights["on_region"] * region.odds + weights["outlier"] * region.outlying
 
     best = max(regions, key=support, default=None)
     total = weights["bias"] + weights["named"] * named + weights["on_image"] * odds
-    total += support(best or _Region(FLOOR_SHARE * sure, odds, False, []))
-    fault = NO_REGION if best is None or best.confidence < sure else OUTLYING if best.outlying else FAILS
+    total += support(best or _Region(FLOOR_SHARE * box_confidence, odds, False, []))
+    fault = NO_REGION if best is None or best.confidence < box_confidence else OUTLYING if best.outlying else FAILS
     return _Judgement(_sigmoid(total), best, fault)
 
 

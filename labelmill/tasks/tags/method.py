@@ -54,13 +54,15 @@ class Method:
             return Stages(tagging, None, None)
         objects, family = ObjectTags(vocabulary), self.grounder.family
         finding = self.grounder.stage(
-            objects, family.sure * (1 if literal else FLOOR_SHARE), _REGIONS_PER_TAG, precision
+            objects, family.box_confidence * (1 if literal else FLOOR_SHARE), _REGIONS_PER_TAG, precision
         )
         crops = literal or not self.scorer.pools_by_attention()
         return Stages(
             tagging,
             finding,
-            CheckRegions(objects, self.scorer, zero_shot, crops, family.sure, baseline if literal else None, precision),
+            CheckRegions(
+                objects, self.scorer, zero_shot, crops, family.box_confidence, baseline if literal else None, precision
+            ),
         )
 
 
@@ -100,7 +102,9 @@ def _calibration(run: Run[TagSettings], scorer: Weights | None, grounder: Ground
     if run.settings.generate.baseline:
         sentences.append("The baseline's tags are scored from its own thresholds.")
     if literal and grounder:
-        sentences.append(f"Cleaning follows RAM's published rules, on boxes of confidence {grounder.family.sure}.")
+        sentences.append(
+            f"Cleaning follows RAM's published rules, on boxes of confidence {grounder.family.box_confidence}."
+        )
     run.basis = " ".join(sentences)
     return calibration.weights
 

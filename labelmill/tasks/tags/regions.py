@@ -49,7 +49,7 @@ class CheckRegions(Stage):
     scorer: Weights
     calibration: Logistic
     crops: bool
-    sure: float  # the grounder's confidence from which a box is clustered
+    box_confidence: float  # the grounder's confidence from which a box is clustered
     baseline: Weights | None  # it checks the crops, in the scorer's place
     precision: str
 
@@ -93,7 +93,9 @@ class CheckRegions(Stage):
     def finish(self, item: Item, result: Any) -> Row:
         row, tags, (odds, embedded) = item.row, item.prepared[1], result
         large = [not self.crops or min(x1 - x0, y1 - y0) >= _LEAST_SIDE for x0, y0, x1, y1 in row["corners"]]
-        clustered = [box for box, confidence in enumerate(row["confidences"]) if confidence >= self.sure and large[box]]
+        clustered = [
+            box for box, confidence in enumerate(row["confidences"]) if confidence >= self.box_confidence and large[box]
+        ]
         return {
             "region_tags": [tag if is_large else -1 for tag, is_large in zip(tags, large)],
             "region_odds": odds[: len(tags)].tolist(),
