@@ -17,17 +17,17 @@ import torch
 from torch.nn import functional as F
 
 import labelmill
-from labelmill.models.evidence import Evidence
+from labelmill.models.relabel.evidence import Evidence
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.storage.cache import read_rows
 from labelmill.storage.plan import read_samples
-from labelmill.tasks.cluster import Cluster
-from labelmill.tasks.evaluation.truth import read_truth
-from labelmill.tasks.relabel.fitting import fit_labeler
-from labelmill.tasks.relabel.method import plan_relabelling
-from labelmill.tasks.relabel.naming import NameMasks
+from labelmill.tasks.cluster.connection import Cluster
+from labelmill.tasks.metrics.truth import read_truth
+from labelmill.tasks.pipeline.results import result_urls, run_stage
+from labelmill.tasks.relabel.fit_labeler import fit_labeler
+from labelmill.tasks.relabel.names import NameMasks
+from labelmill.tasks.relabel.setup import plan_relabelling
 from labelmill.tasks.run import Launch, Run
-from labelmill.tasks.staging import result_urls, run_stage
 
 IGNORED = "person"  # it is on nearly every image of the COCO sample
 SUBSET_SIZES = (3, 3, 5, 5, 8, 8, 14)

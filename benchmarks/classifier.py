@@ -17,7 +17,7 @@ from sklearn.model_selection import cross_val_predict
 
 import labelmill
 from labelmill.storage.cache import read_rows
-from labelmill.storage.coco import parse_coco, read_json
+from labelmill.storage.sources.coco import parse_coco, read_json
 from labelmill.tasks.relabel.rows import features
 
 COCO, FOLDER = (Path(argument).absolute() for argument in sys.argv[2:4])

@@ -15,8 +15,8 @@ from torch.nn import functional as F
 
 from benchmarks.timing import race
 from labelmill.memory import keep_freed_memory
-from labelmill.models.saving import read_foreign
-from labelmill.models.training.learner import Learner, Optimisation
+from labelmill.models.shared.saving import read_foreign
+from labelmill.models.train.learner import Learner, Optimisation
 from labelmill.models.yolo_world.augment import Scene
 from labelmill.models.yolo_world.folding import Folded
 from labelmill.models.yolo_world.importing import import_detector
@@ -24,7 +24,7 @@ from labelmill.models.yolo_world.loss import detection_losses
 from labelmill.models.yolo_world.network import decode_boxes, grid_points
 from labelmill.models.yolo_world.objective import Detection, collate
 from labelmill.settings.predict import PredictSettings
-from labelmill.tasks.yolo_world.predictor import BoxPredictor
+from labelmill.tasks.train.yolo_world.predictor import BoxPredictor
 
 BATCH = 4
 

@@ -20,20 +20,21 @@ from torch.nn import functional as F
 
 from benchmarks import plain, random_models
 from benchmarks.timing import race
-from labelmill.models.backbone import Backbone
-from labelmill.models.device import choose_placement, stacked
-from labelmill.models.grounding.box_embedding import Boxed, embed_boxes
-from labelmill.models.grounding.box_scorer import BoxScorer
-from labelmill.models.grounding.grounder import load_grounder, shortlist
+from labelmill.models.ground.box_embedding import Boxed, embed_boxes
+from labelmill.models.ground.box_scorer import BoxScorer
+from labelmill.models.ground.grounder import shortlist
+from labelmill.models.ground.load import load_grounder
 from labelmill.models.maskcut import maskcut
-from labelmill.models.proposals import Proposer, pixel_masks
-from labelmill.models.recipes import CutRecipe, Pass, passes_of
-from labelmill.models.scorer import Scorer
-from labelmill.models.training.learner import Learner, Optimisation
-from labelmill.models.weights import fetch_weights
+from labelmill.models.relabel.backbone import Backbone
+from labelmill.models.relabel.cuts import CutRecipe, Pass, passes_of
+from labelmill.models.relabel.proposals import Proposer, pixel_masks
+from labelmill.models.shared.device import choose_placement, stacked
+from labelmill.models.shared.scorer import Scorer
+from labelmill.models.shared.weights import fetch_weights
+from labelmill.models.train.learner import Learner, Optimisation
 from labelmill.models.yolo_world.detector import Selection, detect, fit_within
 from labelmill.models.yolo_world.folding import Folded
-from labelmill.models.yolo_world.network import Architecture, YoloWorld
+from labelmill.models.yolo_world.network import YoloArchitecture, YoloWorld
 
 # Family, size, patches along a side, feature, cuts, CRF. The last pass only gives the labeler's features.
 PAPER = [
@@ -111,7 +112,7 @@ def ground(scratch, photos, tiny):
 def detection(scratch, photos, tiny):
     placement, size, side = choose_placement("auto"), "S" if tiny else "L", 64 if tiny else 640
     pictures, like = [fit_within(np.array(one), side) for one in photos], torch.empty(0, device=placement.device)
-    model, texts = YoloWorld(Architecture(size, "v2")).to(like).eval(), F.normalize(torch.randn(80, 512)).to(like)
+    model, texts = YoloWorld(YoloArchitecture(size, "v2")).to(like).eval(), F.normalize(torch.randn(80, 512)).to(like)
     folded, selection = Folded(model, texts).for_speed(placement.dtype), Selection(0.25)
     runners = {
         "unfolded, in float32": lambda: detect(lambda images: model(images, texts[None]), like, pictures, selection)

@@ -15,7 +15,7 @@ from PIL import Image
 
 from benchmarks.measure import import_torch_seconds, measure
 from benchmarks.plain import PlainGrounding
-from labelmill.models.weights import fetch_weights
+from labelmill.models.shared.weights import fetch_weights
 
 SMALL, LARGE, PLAIN = 64, 256, 16
 

@@ -23,8 +23,8 @@ import labelmill
 from benchmarks.measure import link_into, measure, peak_memory
 from benchmarks.probe import sitecustomize as probe
 from benchmarks.timing import race
-from labelmill.settings import FLOWS
-from labelmill.tasks.classes import classes_of
+from labelmill.settings.registry import FLOWS
+from labelmill.tasks.pipeline.classes import classes_of
 from tests.helpers import cli
 from tests.operations.services import Served, kill_tree
 

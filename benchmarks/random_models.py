@@ -11,14 +11,11 @@ import transformers as tf
 from PIL import Image
 from safetensors.torch import save_file
 
-from labelmill.models.classifier import Batch as ClassifierBatch
-from labelmill.models.classifier import Classification, Classifier
-from labelmill.models.ram.network import Architecture as RamArchitecture
-from labelmill.models.ram.network import Ram
-from labelmill.models.ram.objective import Batch as RamBatch
-from labelmill.models.ram.objective import Tagging
+from labelmill.models.classifier.network import Classification, Classifier, ClassifierBatch
+from labelmill.models.ram.network import Ram, RamArchitecture
+from labelmill.models.ram.objective import TaggerBatch, Tagging
 from labelmill.models.yolo_world.augment import Scene
-from labelmill.models.yolo_world.network import Architecture, YoloWorld
+from labelmill.models.yolo_world.network import YoloArchitecture, YoloWorld
 from labelmill.models.yolo_world.objective import Detection, collate
 
 VITS = {"tiny": (32, 2, 2), "B": (768, 12, 12), "L": (1024, 24, 16), "g": (1536, 40, 24)}  # width, depth, heads
@@ -132,9 +129,9 @@ def lesson(kind, tiny, images):
         samples = [
             (Scene(one, own, random.integers(0, 80, 20)), np.arange(80), 1.0) for one, own in zip(pictures, boxes)
         ]
-        model = YoloWorld(Architecture("N" if tiny else "L", "v1"))
+        model = YoloWorld(YoloArchitecture("N" if tiny else "L", "v1"))
         return Detection(model, torch.nn.Embedding.from_pretrained(texts)), collate(samples)
     encoder = timm | {"architecture": "swin_large_patch4_window7_224", "arguments": _TINY_SWIN if tiny else {}}
     model = Ram(RamArchitecture(encoder, side, 512, *((64, 2, 100) if tiny else ())))
     words = torch.randint(1, 100, (2, images, 40))
-    return Tagging(model, texts, None, 4), RamBatch(pixels, torch.rand(images, len(texts)) < 0.02, *words)
+    return Tagging(model, texts, None, 4), TaggerBatch(pixels, torch.rand(images, len(texts)) < 0.02, *words)

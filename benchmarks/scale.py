@@ -13,7 +13,7 @@ from PIL import Image
 
 import labelmill
 from benchmarks.measure import measure
-from labelmill.storage.verify import find_faults
+from labelmill.storage.dataset.verify import find_faults
 
 CLASSES = 1000
 

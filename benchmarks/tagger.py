@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from benchmarks.timing import race
 from labelmill.memory import keep_freed_memory
-from labelmill.models.ram.network import Architecture, Decoder
+from labelmill.models.ram.network import Decoder, RamArchitecture
 from labelmill.models.ram.quick import QuickDecoder
 
 TAGS, EMITTED = 4585, 20
@@ -38,7 +38,7 @@ def decoding():
     """Random weights, scaled so that logits spread by 1.5 as a tagger's do, with 20 tags over the threshold."""
     keep_freed_memory()
     torch.manual_seed(0)
-    decoder, queries = Decoder(Architecture(None)).eval(), F.normalize(torch.randn(TAGS, 512))
+    decoder, queries = Decoder(RamArchitecture(None)).eval(), F.normalize(torch.randn(TAGS, 512))
     decoder.queries.weight *= 20
     images = torch.randn(5, 145, 512)
     decoder.score.weight *= 1.5 / literal_decoder(decoder, images[0], queries).std()
@@ -57,7 +57,7 @@ def decoding():
 
 def clustering(regions=1_000_000, per_image=8):
     """Tags as frequent as words are, each with three looks, in SigLIP's 768 dimensions."""
-    from labelmill.tasks.tags.clustering import cluster_regions
+    from labelmill.tasks.tags.outliers import cluster_regions
 
     random, shares = np.random.default_rng(0), 1 / np.arange(1, TAGS + 1)
     looks = random.standard_normal((3 * TAGS, 768), np.float32)

@@ -17,18 +17,19 @@ import labelmill
 from benchmarks.ground import write_table
 from benchmarks.measure import coco_part
 from benchmarks.timing import race
-from labelmill.models.calibration import nearest_calibration
-from labelmill.models.device import choose_placement
-from labelmill.models.scorer import Scorer
-from labelmill.models.weights import fetch_weights
+from labelmill.models.shared.calibration import nearest_calibration
+from labelmill.models.shared.device import choose_placement
+from labelmill.models.shared.scorer import Scorer
+from labelmill.models.shared.weights import fetch_weights
 from labelmill.storage.cache import read_rows
-from labelmill.storage.samples import UNDER_THRESHOLD, Sample
-from labelmill.storage.saved import open_model
-from labelmill.tasks.evaluation.boxes import read_instances, words_of
-from labelmill.tasks.evaluation.rankings import mean_ap
-from labelmill.tasks.evaluation.runs import evaluate_run
-from labelmill.tasks.evaluation.tags import evaluate_tags
-from labelmill.tasks.stage import square
+from labelmill.storage.dataset.records import UNDER_THRESHOLD
+from labelmill.storage.images import square
+from labelmill.storage.model_file import open_model
+from labelmill.storage.samples import Sample
+from labelmill.tasks.evaluate.runs import evaluate_run
+from labelmill.tasks.metrics.figures import EvaluationRequest
+from labelmill.tasks.metrics.names import read_instances, words_of
+from labelmill.tasks.metrics.rankings import mean_ap
 from labelmill.tasks.tags.decide import Rules, decide
 from labelmill.tasks.tags.vocabulary import Vocabulary, read_tags
 
@@ -36,7 +37,7 @@ FITTED, TRAINED = 700, 1100  # cleaning was calibrated on the first 700 images
 WEIGHTS = nearest_calibration("tag-images", []).weights
 COCO, FOLDER = map(Path, sys.argv[2:4])
 INSTANCES, ALIASES = str(COCO / "instances.json"), str(COCO / "aliases.json")
-TRUTH, NAME_OF = read_instances(INSTANCES, ALIASES, [])
+TRUTH, NAME_OF = read_instances(EvaluationRequest(INSTANCES, aliases=ALIASES))
 PRESENT = {image.file_name: {TRUTH.category(one) for one in image.annotations} for image in TRUTH.images}
 
 
@@ -45,7 +46,7 @@ def captions(name, start, stop):
 
 
 def quality(dataset):
-    figures = evaluate_tags(labelmill.open_dataset(dataset), INSTANCES, None, ["person"], ALIASES)
+    figures = labelmill.evaluate(dataset, INSTANCES, aliases=ALIASES, ignore=["person"]).figures
     return ", ".join(f"{name} {figures[name]:.3f}" for name in ("precision", "recall", "mAP"))
 
 
@@ -137,8 +138,8 @@ def ablation():
             f"{tags}: {quality(loop / tags)}; the model: {evaluate_run(open_model(str(run)), held_out, ['person'], {})}"
         )
 
-    from labelmill.models.ram.views import embed_views
-    from labelmill.models.ram.zero_shot import TagScorer
+    from labelmill.models.tags.views import embed_views
+    from labelmill.models.tags.zero_shot import TagScorer
 
     names, unseen = [name for name in TRUTH.categories.values() if name != "person"], sorted(PRESENT)[TRAINED:]
     scorer, truths = siglip(), np.array([[name in PRESENT[image] for name in names] for image in unseen])

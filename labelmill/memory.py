@@ -9,7 +9,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and faulting it in again costs a CPU a third of its time."""
+    """Stop glibc from returning large tensors to the system. Faulting them in again costs a third of the time."""
     with suppress(AttributeError):  # no other C library has these, or needs them
         for option in (_TRIM_THRESHOLD, _MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 1 << 30)
@@ -22,7 +22,7 @@ def return_freed_memory() -> None:
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Importing a large library makes no garbage, and looking for some takes two fifths of its time."""
+    """Pause the garbage collector, which would take two fifths of the time of importing a large library."""
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -13,8 +13,8 @@ for _name in ("PREFECT_API_URL", "RAY_ADDRESS"):
 import pytest  # noqa: E402
 
 from labelmill.errors import LabelmillError  # noqa: E402
-from labelmill.flows.server import NO_TELEMETRY  # noqa: E402
-from labelmill.models.weights import fetch_weights  # noqa: E402
+from labelmill.flows.runtime.server import NO_TELEMETRY  # noqa: E402
+from labelmill.models.shared.weights import fetch_weights  # noqa: E402
 from tests.helpers import program, unavailable  # noqa: E402
 
 os.environ.update(NO_TELEMETRY)  # for the prefect command too
@@ -25,8 +25,8 @@ def engine():
     """One real Prefect server and one real Ray for a module's runs, which would otherwise each start their own."""
     from prefect.settings import temporary_settings
 
-    from labelmill.flows.launch import embedded_server, flush_prefect
-    from labelmill.tasks.cluster import Cluster
+    from labelmill.flows.runtime.launch import embedded_server, flush_prefect
+    from labelmill.tasks.cluster.connection import Cluster
 
     with ExitStack() as cleanup:
         server, client = cleanup.enter_context(embedded_server())

@@ -15,12 +15,14 @@ import skimage.data
 from PIL import Image
 
 import labelmill
+from labelmill.settings.registry import FLOWS
 from labelmill.storage import files
-from labelmill.storage.verify import find_faults
-from labelmill.tasks.cluster import Layout
-from labelmill.tasks.worker import Worker
+from labelmill.storage.dataset.verify import find_faults
+from labelmill.tasks.cluster.layout import Layout
+from labelmill.tasks.cluster.worker import Worker
 
 ROOT = Path(__file__).parent.parent
+BUILT_IN = [name for name, entry in FLOWS.items() if entry.module.startswith("labelmill.")]  # without the toy
 
 
 def photo(name):
@@ -147,13 +149,12 @@ def train_here(flow, source, output, device="cpu", **sections):
     """A training flow's own steps in this process, which spares a test the start of Prefect and Ray Train."""
     import torch
 
-    from labelmill.settings import FLOWS
-    from labelmill.tasks.classifier.planning import plan_classifier
-    from labelmill.tasks.ram.planning import plan_tagger
     from labelmill.tasks.run import FlowRun, Launch
-    from labelmill.tasks.training.loop import train
-    from labelmill.tasks.training.publishing import publish_model
-    from labelmill.tasks.yolo_world.planning import plan_detector
+    from labelmill.tasks.train.classifier.setup import plan_classifier
+    from labelmill.tasks.train.loop import train
+    from labelmill.tasks.train.publish import publish_model
+    from labelmill.tasks.train.ram.setup import plan_tagger
+    from labelmill.tasks.train.yolo_world.setup import plan_detector
 
     plan = {"train-classifier": plan_classifier, "train-ram": plan_tagger, "train-yolo-world": plan_detector}[flow]
     readers = sections.pop("readers", 0)

@@ -17,8 +17,8 @@ import torch
 
 import labelmill
 from benchmarks import random_models
-from labelmill.models import calibration, word_lists
-from labelmill.settings import FLOWS
+from labelmill.models.shared import calibration, word_lists
+from labelmill.settings.registry import FLOWS
 from labelmill.tasks.run import Launch, Run
 from tests.helpers import OwnProcess, train_here
 
@@ -140,7 +140,7 @@ def label(flow, source, output, sections):
     settings = FLOWS[flow].settings.parse({"source": source, "output": output, "preset": "cpu", **sections})
     with ExitStack() as cleanup:
         cleanup.enter_context(mock.patch.dict(os.environ))
-        for owner in (module.__name__, "labelmill.flows.steps"):
+        for owner in (module.__name__, "labelmill.flows.runtime.define"):
             cleanup.enter_context(mock.patch(f"{owner}.step", lambda title, function: function))
         run = Run(flow, settings, Launch(None, pool=Recording()), lambda *_: nullcontext(lambda count: None), cleanup)
         inspect.getclosurevars(attempt).nonlocals["steps"](run)
@@ -280,7 +280,7 @@ def test_a_calibration(bench, tmp_path, monkeypatch, flow, model, first):
         return found
 
     engine = "relabel" if flow == RELABEL else "tags"
-    monkeypatch.setattr(f"labelmill.tasks.{engine}.method.nearest_calibration", edited)
+    monkeypatch.setattr(f"labelmill.tasks.{engine}.setup.nearest_calibration", edited)
     bench.check(flow, {}, first, tmp_path)
     assert contents(tmp_path / "updated") != contents(bench.folder / flow)
 

@@ -12,6 +12,7 @@ import pytest
 import labelmill
 from labelmill.cli import main
 from labelmill.settings.manual import settings_page
+from labelmill.settings.registry import FLOWS
 from labelmill.settings.relabel import RelabelSettings
 from tests.helpers import (
     ROOT,
@@ -62,7 +63,8 @@ def test_a_given_setting_wins_over_the_preset_even_if_it_equals_the_default():
     assert (settings.features.size, settings.features.model) == (392, "facebook/dinov2-with-registers-large")
 
 
-def test_the_settings_page_is_current():
+def test_the_settings_page_is_current(monkeypatch):
+    monkeypatch.delitem(FLOWS, "toy", raising=False)
     assert (ROOT / "docs/settings.md").read_text() == settings_page() + "\n", "run `make docs`"
 
 

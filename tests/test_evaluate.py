@@ -8,9 +8,9 @@ from sklearn.metrics import average_precision_score
 
 from labelmill.cli import main
 from labelmill.errors import LabelmillError
-from labelmill.storage.samples import ANNOTATION_SCHEMA
-from labelmill.tasks.evaluation.boxes import read_instances, words_of
-from labelmill.tasks.evaluation.labels import average_precision
+from labelmill.storage.dataset.records import ANNOTATION_SCHEMA
+from labelmill.tasks.metrics.figures import EvaluationRequest, average_precision
+from labelmill.tasks.metrics.names import read_instances, words_of
 
 
 @pytest.fixture
@@ -93,7 +93,8 @@ def test_a_truth_from_pandas_scores_as_a_clean_one_and_a_broken_one_is_refused(e
 def test_an_alias_names_a_class_of_the_truth_in_any_case_or_is_refused(tmp_path):
     def class_of_man(alias):
         (tmp_path / "aliases.json").write_text(json.dumps({"Man": alias}))
-        return read_instances(f"{tmp_path}/truth.json", f"{tmp_path}/aliases.json", [])[1](words_of("a tall man"))
+        _, class_of = read_instances(EvaluationRequest(f"{tmp_path}/truth.json", aliases=f"{tmp_path}/aliases.json"))
+        return class_of(words_of("a tall man"))
 
     (tmp_path / "truth.json").write_text(json.dumps(instances()))
     assert class_of_man("Person") == class_of_man("person ") == "person"

@@ -9,9 +9,9 @@ import torch
 
 from benchmarks import random_models
 from benchmarks.shapes import make_shapes
-from labelmill.flows.steps import LAUNCH
-from labelmill.models import heads
-from labelmill.settings import FLOWS
+from labelmill.flows.runtime.define import LAUNCH
+from labelmill.models.relabel import heads
+from labelmill.settings.registry import FLOWS
 from labelmill.tasks.run import Launch
 from tests.gpu.conftest import on_both  # noqa: F401
 from tests.helpers import OwnProcess, records, train_here

@@ -16,21 +16,22 @@ import labelmill
 from labelmill.errors import LabelmillError
 from labelmill.storage import deadlines, files
 from labelmill.storage.samples import BROKEN_LINK
-from labelmill.tasks import pool, updating
+from labelmill.tasks.cluster import pool
+from labelmill.tasks.pipeline import update
 from tests.helpers import assert_accounts_for, batches, records, rejects, wait_for
 
 pytestmark = pytest.mark.usefixtures("engine")
 
 
 def before_tar(monkeypatch, number, action):
-    calls, write_tar = iter(range(1000)), updating.write_tar
+    calls, write_tar = iter(range(1000)), update.write_tar
 
     def write(*arguments, **options):
         if next(calls) == number:
             action()
         return write_tar(*arguments, **options)
 
-    monkeypatch.setattr(updating, "write_tar", write)
+    monkeypatch.setattr(update, "write_tar", write)
 
 
 def test_a_source_that_vanishes_while_tars_are_written_publishes_nothing(job, monkeypatch):

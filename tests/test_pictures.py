@@ -1,8 +1,8 @@
 import pytest
 from PIL import Image
 
+from labelmill.storage.dataset.records import LabelledSample
 from labelmill.storage.samples import Sample
-from labelmill.tasks.deciding import Labelled
 from labelmill.tasks.report.pictures import draw_card
 
 
@@ -12,5 +12,5 @@ def test_a_pictures_legend_names_only_what_is_drawn(tmp_path, likely, legend):
     regions = [{"name": "dog", "score": 0.9, "box": [1, 1, 9, 9]}, {"name": "cat", "score": 0.2, "box": [9, 9, 20, 20]}]
     labels = [{"name": "sofa", "score": 1.0, "source": "original"}, *(one | {"source": "region"} for one in regions)]
     record = {"width": 40, "height": 30, "captions": [], "labels": labels, "regions": regions}
-    kept = Labelled(Sample("a.jpg", str(path), path.stat().st_size), None, record, [])
+    kept = LabelledSample(Sample("a.jpg", str(path), path.stat().st_size), None, record, [])
     assert draw_card(likely, (kept, None)).legend == legend

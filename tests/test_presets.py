@@ -2,10 +2,10 @@
 
 import pytest
 
-from labelmill.models.calibration import nearest_calibration
-from labelmill.settings import FLOWS
+from labelmill.models.shared.calibration import nearest_calibration
+from labelmill.settings.registry import FLOWS
 from labelmill.tasks.ground.grounders import DINO
-from labelmill.tasks.tags import method as tags
+from labelmill.tasks.tags import setup as tags
 
 
 def settings_of(flow, preset):

@@ -17,11 +17,11 @@ from pycocotools.coco import COCO
 
 import labelmill
 from labelmill.errors import LabelmillError
-from labelmill.models.teacher import read_relabel_map
+from labelmill.models.relabel.teacher import read_relabel_map
 from labelmill.settings.relabel import DecideSettings, RelabelSettings
 from labelmill.storage import masks
 from labelmill.storage.samples import Sample
-from labelmill.tasks.classes import Classes, classes_of
+from labelmill.tasks.pipeline.classes import Classes, classes_of
 from labelmill.tasks.relabel.ambiguity import count_partners
 from labelmill.tasks.relabel.decide import decide
 from tests.helpers import (

@@ -10,14 +10,14 @@ from PIL import Image
 
 import labelmill
 from labelmill.errors import LabelmillError
-from labelmill.models.calibration import nearest_calibration
-from labelmill.models.ram.terms import TermFinder
+from labelmill.models.shared.calibration import nearest_calibration
+from labelmill.models.tags.terms import TermFinder
 from labelmill.settings.tags import VocabularySettings
+from labelmill.storage.model_file import open_model
 from labelmill.storage.samples import Sample
-from labelmill.storage.saved import open_model
-from labelmill.tasks.tags.clustering import cluster_regions
-from labelmill.tasks.tags.counting import Counts, from_captions
 from labelmill.tasks.tags.decide import FAILS, NO_REGION, OUTLYING, Rules, decide
+from labelmill.tasks.tags.fit_vocabulary import Counts, from_captions
+from labelmill.tasks.tags.outliers import cluster_regions
 from labelmill.tasks.tags.vocabulary import Tag, Vocabulary, read_tags
 from tests.helpers import assert_accounts_for, command, make_source, photo, records, train_here, weights_of
 
@@ -112,7 +112,7 @@ def test_the_papers_rules():
         FAILS,
         NO_REGION,
     ]
-    assert judged(rules._replace(threshold=0), []) == judged(rules._replace(sure=None), []) == "kept"
+    assert judged(rules._replace(threshold=0), []) == judged(rules._replace(box_confidence=None), []) == "kept"
     assert judged(Rules(0.7, False, 0.1, CLEANING), [(1, 2)]) == "kept"
 
 
@@ -206,10 +206,10 @@ def test_the_whole_model_overfits_writes_captions_and_moves_to_a_higher_resoluti
 
 
 def test_official_weights_are_imported_with_their_tags_and_thresholds(tmp_path, capsys):
-    from labelmill.models.ram.network import Architecture, Ram
+    from labelmill.models.ram.network import Ram, RamArchitecture
     from tests.models.test_ram import SWIN, official_weights
 
-    torch.save({"model": official_weights(Ram(Architecture(SWIN, 96, 32, 64, 2, 50)))}, tmp_path / "ram.pth")
+    torch.save({"model": official_weights(Ram(RamArchitecture(SWIN, 96, 32, 64, 2, 50)))}, tmp_path / "ram.pth")
     (tmp_path / "tags.txt").write_text("a\nb\nc\nd\ne\nf\n")
     (tmp_path / "short.txt").write_text("0.5\n")
     (tmp_path / "thresholds.txt").write_text("0\n1.0\n0\n1\n1\n1")
@@ -241,7 +241,7 @@ def test_the_papers_whole_loop_runs_and_resumes(engine, tiny_swin, tiny_clip, ti
     settings |= {"finetune": {"resolution": 96, "epochs": 1, "batch_size": 3}}
     summary = labelmill.bootstrap_ram(tmp_path / "in", tmp_path / "out", **settings)
     assert list(summary.parts) == ["Parse", "Train the baseline", "Generate", "Clean", "Retrain", "Fine-tune"]
-    assert open_model(str(tmp_path / "out")).about["architecture"]["side"] == 96
+    assert open_model(str(tmp_path / "out")).metadata["architecture"]["side"] == 96
     assert all(
         len(record["captions"]) == len(record["caption_tags"]) == 2
         for record in records(tmp_path / "out/cleaned").values()

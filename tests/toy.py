@@ -1,4 +1,4 @@
-"""A labelling flow with a trivial model, on the real pipeline. Its stage can be made slow, or made to fail.
+"""A whole engine in one file, with a trivial model. Importing it registers it. Its stage can be made slow, or to fail.
 
 python -m tests.toy '{"source": ..., "output": ...}'
 """
@@ -15,12 +15,13 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+import labelmill
 from labelmill.errors import LabelmillError
-from labelmill.flows.launch import launch
-from labelmill.settings import FlowEntry
 from labelmill.settings.base import LabellingSettings, Section
-from labelmill.storage.samples import Verdict
-from labelmill.tasks.stage import Stage
+from labelmill.settings.registry import Engine, register
+from labelmill.storage.dataset.records import Verdict
+from labelmill.tasks.metrics.figures import Evaluation, figure_lines
+from labelmill.tasks.pipeline.stage import Stage
 
 
 class Behaviour(Section):
@@ -94,11 +95,11 @@ class Blind(Redness):
 
 
 def _steps(run):
-    from labelmill.flows.steps import stage_step, step
-    from labelmill.tasks import pool
-    from labelmill.tasks.deciding import Decider
-    from labelmill.tasks.planning import make_plan, survey
-    from labelmill.tasks.publishing import publish
+    from labelmill.flows.runtime.define import stage_step, step
+    from labelmill.tasks.cluster import pool
+    from labelmill.tasks.pipeline.decide import Decider
+    from labelmill.tasks.pipeline.plan import make_plan, survey
+    from labelmill.tasks.pipeline.publish import publish
 
     found = step("Survey", survey)(run, "label")
     step("Plan", make_plan)(run, found)
@@ -111,25 +112,41 @@ def _steps(run):
             return Verdict(reason="it is not red enough")
         labels = [{"name": sample.label, "index": indices[sample.label], "score": 1.0, "source": "original"}]
         red = {"name": "red", "index": 0, "score": row["redness"], "source": "region"}
-        return Verdict([*labels, red] if row["redness"] >= threshold else labels)
+        return Verdict([*labels, red] if row["redness"] >= threshold else labels, fields={"redness": row["redness"]})
 
     if blind := run.settings.toy.without_images:
         pool._SAMPLES_WORTH_NEW_ACTORS = 1
     redness = stage_step(run, (Blind if blind else Redness)(run.settings.toy))
-    return step("Publish", publish)(run, Decider([redness], ["redness"], decide, classes, indices, threshold))
+    decider = Decider([redness], ["redness"], decide, classes, indices, threshold, fields=Redness.columns)
+    return step("Publish", publish)(run, decider)
 
 
 def __getattr__(name):
     """The flow is made on demand, so that the workers do not import Prefect."""
     if name != "flow":
         raise AttributeError(name)
-    from labelmill.flows.steps import declared_flow
+    from labelmill.flows.runtime.define import declared_flow
 
-    return declared_flow("toy", ToySettings)(_steps)
+    return declared_flow("toy", Redness)(_steps)
+
+
+def models(settings):
+    return []
+
+
+def evaluate(dataset, request):
+    """The truth is a JSON list of the ids of the red images."""
+    truth = set(json.loads(Path(request.truth).read_text()))
+    found = {row["id"] for row in dataset.annotations() if row["redness"] >= (request.threshold or 0.5)}
+    figures = {"precision": len(found & truth) / len(found), "recall": len(found & truth) / len(truth)}
+    return Evaluation(figures, figure_lines(figures))
+
+
+register(Engine("toy", ToySettings, "tests.toy", evaluator="tests.toy:evaluate", trainer="train-classifier"))
 
 
 def run_toy(source, output, **settings):
-    return launch(FlowEntry(ToySettings, "tests.toy"), {"source": source, "output": output, **settings})
+    return labelmill.toy(source, output, **settings)
 
 
 if __name__ == "__main__":

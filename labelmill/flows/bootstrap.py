@@ -1,23 +1,21 @@
 """RAM's whole loop (arXiv 2306.03514). Each step is a flow that resumes, so this one does too."""
 
 from labelmill.flows import ram, tags
-from labelmill.flows.steps import declared_flow, step
-from labelmill.settings.ram import BootstrapSettings
-from labelmill.tasks.ram.bootstrap import Bootstrap, models
-from labelmill.tasks.run import Run
-from labelmill.tasks.summary import Outcome
-
-__all__ = ["flow", "models"]
+from labelmill.flows.runtime.define import declared_flow, step
+from labelmill.flows.runtime.subflows import Subflows
+from labelmill.settings.bootstrap import BootstrapSettings
+from labelmill.tasks.run import Outcome, Run
+from labelmill.tasks.tags.bootstrap import Bootstrap, models  # noqa: F401
 
 
-@declared_flow("bootstrap-ram", BootstrapSettings)
+@declared_flow("bootstrap-ram")
 def flow(run: Run[BootstrapSettings]) -> Outcome:
-    loop = step("Plan", Bootstrap)(run)
-    parsed = loop.do("Parse", tags.flow, loop.parsing())
-    baseline = loop.do("Train the baseline", ram.flow, loop.training(parsed, "baseline"))
-    loop.do("Generate", tags.flow, loop.generating(baseline))
-    cleaned = loop.do("Clean", tags.flow, loop.cleaning(baseline))
-    model = loop.do("Retrain", ram.flow, loop.training(cleaned, "retrained"))
+    subflows, loop = step("Plan", Subflows)(run), Bootstrap(run)
+    parsed = subflows.run_flow("Parse", tags.flow, loop.parsing())
+    baseline = subflows.run_flow("Train the baseline", ram.flow, loop.training(parsed, "baseline"))
+    subflows.run_flow("Generate", tags.flow, loop.generating(baseline))
+    cleaned = subflows.run_flow("Clean", tags.flow, loop.cleaning(baseline))
+    model = subflows.run_flow("Retrain", ram.flow, loop.training(cleaned, "retrained"))
     if fine_tuning := loop.fine_tuning(model, cleaned):
-        model = loop.do("Fine-tune", ram.flow, fine_tuning)
-    return step("Publish", loop.publish)(model)
+        model = subflows.run_flow("Fine-tune", ram.flow, fine_tuning)
+    return step("Publish", subflows.publish)(model)

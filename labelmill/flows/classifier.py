@@ -1,14 +1,11 @@
 """Training on relabelled images (arXiv 2603.05729): soft labels -> crops and mixes -> a multi-label classifier."""
 
-from labelmill.flows.steps import declared_flow, training_steps
+from labelmill.flows.runtime.define import declared_flow, training_steps
 from labelmill.settings.classifier import ClassifierSettings
-from labelmill.tasks.classifier.planning import models, plan_classifier
-from labelmill.tasks.run import FlowRun
-from labelmill.tasks.summary import Outcome
-
-__all__ = ["flow", "models"]
+from labelmill.tasks.run import FlowRun, Outcome
+from labelmill.tasks.train.classifier.setup import models, plan_classifier  # noqa: F401
 
 
-@declared_flow("train-classifier", ClassifierSettings)
+@declared_flow("train-classifier")
 def flow(run: FlowRun[ClassifierSettings]) -> Outcome:
     return training_steps(run, plan_classifier)

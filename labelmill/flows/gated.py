@@ -2,27 +2,24 @@
 
 from importlib import import_module
 
-from labelmill.flows.steps import declared_flow, step
-from labelmill.settings import FLOWS
-from labelmill.settings.gated import ENGINES, GatedSettings
-from labelmill.tasks.gate import Gate
-from labelmill.tasks.run import FlowRun
-from labelmill.tasks.summary import Outcome
+from labelmill.flows.runtime.define import declared_flow, step
+from labelmill.flows.runtime.subflows import Subflows
+from labelmill.settings.gated import GatedSettings
+from labelmill.tasks.evaluate.gate import check_dataset, check_truth, labelling_settings, training_settings
+from labelmill.tasks.run import FlowRun, Outcome
 
 
 def models(settings: GatedSettings) -> list[str]:
-    steps, found = settings.steps, []
-    for name, sections in ((steps.engine, steps.label), (ENGINES[steps.engine][1], steps.train)):
-        own = FLOWS[name].settings.parse(sections | {"source": ".", "output": "."})
-        found += import_module(FLOWS[name].module).models(own.with_preset(settings.preset or "cpu"))
-    return list(dict.fromkeys(found))
+    preset = settings.preset or "cpu"
+    each = (import_module(entry.module).models(own.with_preset(preset)) for entry, own in settings.steps.flows())
+    return list(dict.fromkeys(model for models in each for model in models))
 
 
-@declared_flow("label-check-train", GatedSettings)
+@declared_flow("label-check-train")
 def flow(run: FlowRun[GatedSettings]) -> Outcome:
-    engine = run.settings.steps.engine
-    label, train = (import_module(FLOWS[name].module).flow for name in (engine, ENGINES[engine][1]))
-    gate = step("Plan", Gate)(run)
-    dataset = gate.do("Label", label, gate.labelling())
-    training = step("Check", gate.check)(dataset)
-    return step("Publish", gate.publish)(gate.do("Train", train, training))
+    label, train = (import_module(entry.module).flow for entry, _ in run.settings.steps.flows())
+    step("Read the truth", check_truth)(run.settings.gate)
+    subflows = step("Plan", Subflows)(run)
+    dataset = subflows.run_flow("Label", label, labelling_settings(run))
+    passed = step("Check", check_dataset)(run, dataset)
+    return step("Publish", subflows.publish)(subflows.run_flow("Train", train, training_settings(run, passed)))

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import prefect
 
 import labelmill
-from labelmill.flows.artifacts import publish_lines
-from labelmill.flows.steps import forward_logs
-from labelmill.settings.base import Location, Share
+from labelmill.flows.runtime.artifacts import publish_lines
+from labelmill.flows.runtime.define import forward_logs
+from labelmill.settings.base import Fraction, Location
 from labelmill.settings.forms import NoNullDefault
 from labelmill.settings.tools import Format
 
-Threshold = Annotated[Share | None, NoNullDefault]
+Threshold = Annotated[Fraction | None, NoNullDefault]
 Texts = Annotated[list[str] | None, NoNullDefault]
 
 
@@ -86,10 +86,13 @@ def predict(
         prompts: What to look for, one per item. By default the classes that it was trained on.
         threshold: The score that a box or label needs. By default 0.1, or a tagger's own threshold for each tag.
     """
-    from labelmill.tasks.prediction.predicting import write_records
+    from labelmill.tasks.predict.command import write_records
 
-    decide = {"threshold": threshold}
-    _reported("predict", lambda: [write_records(labelmill.predict(run, images, prompts or (), decide=decide), output)])
+    def work() -> list[str]:
+        records = labelmill.predict(run, images, prompts or (), decide={"threshold": threshold})
+        return [f"Wrote {write_records(records, output):,} records to {output}"]
+
+    _reported("predict", work)
 
 
 TOOLS: list[Any] = [evaluate, export, verify, predict]

@@ -1,0 +1,1 @@
+"""Networks and algorithms, without Ray, Prefect or storage: `maskcut`, `crf`, a package per engine and trainer."""

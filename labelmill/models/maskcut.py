@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labelmill.models.flooding import flood
-from labelmill.models.patch_graph import Graph, dense_graph, triangular_graph
+from labelmill.models.shared.flooding import flood
+from labelmill.models.shared.patch_graph import Graph, dense_graph, triangular_graph
 
 _WEAK_LINK = 1e-5
 _MAX_STEPS = 120

@@ -1,31 +1,49 @@
-"""Every flow, by name. The command line and `labelmill serve` are built from this table."""
+"""Typed settings and presets, one file per flow. The command line, Python and Prefect's forms all use them.
 
-from typing import NamedTuple
+Start with `base`. The built-in flows are registered below.
+"""
 
-from labelmill.settings.base import FlowSettings
+from labelmill.settings.bootstrap import BootstrapSettings
 from labelmill.settings.classifier import ClassifierSettings
 from labelmill.settings.gated import GatedSettings
 from labelmill.settings.ground import GroundSettings
-from labelmill.settings.ram import BootstrapSettings, RamSettings
+from labelmill.settings.ram import RamSettings
+from labelmill.settings.registry import Engine, FlowEntry, register
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.settings.tags import TagSettings
 from labelmill.settings.yolo_world import YoloWorldSettings
 
-
-class FlowEntry(NamedTuple):
-    settings: type[FlowSettings]
-    module: str  # it has `flow`, for Prefect, and `models`, which lists the models that some settings need
-    libraries: tuple[str, ...] = ()  # what its first worker can import while the rest is starting
-
-
 _LIBRARIES = ("transformers.modeling_utils", "open_clip", "numba")
-FLOWS = {
-    "relabel-imagenet": FlowEntry(RelabelSettings, "labelmill.flows.relabel", (*_LIBRARIES, "scipy.ndimage")),
-    "ground-captions": FlowEntry(GroundSettings, "labelmill.flows.ground", (*_LIBRARIES, "spacy")),
-    "tag-images": FlowEntry(TagSettings, "labelmill.flows.tags", (*_LIBRARIES, "spacy")),
-    "train-classifier": FlowEntry(ClassifierSettings, "labelmill.flows.classifier"),
-    "train-yolo-world": FlowEntry(YoloWorldSettings, "labelmill.flows.yolo_world"),
-    "train-ram": FlowEntry(RamSettings, "labelmill.flows.ram"),
-    "bootstrap-ram": FlowEntry(BootstrapSettings, "labelmill.flows.bootstrap"),
-    "label-check-train": FlowEntry(GatedSettings, "labelmill.flows.gated"),
-}
+
+register(
+    Engine(
+        "relabel-imagenet",
+        RelabelSettings,
+        "labelmill.flows.relabel",
+        (*_LIBRARIES, "scipy.ndimage"),
+        evaluator="labelmill.tasks.relabel.evaluate:evaluate_labels",
+        trainer="train-classifier",
+    ),
+    Engine(
+        "ground-captions",
+        GroundSettings,
+        "labelmill.flows.ground",
+        (*_LIBRARIES, "spacy"),
+        evaluator="labelmill.tasks.ground.evaluate:evaluate_boxes",
+        trainer="train-yolo-world",
+        follows_captions=lambda settings: not (settings["phrases"]["fixed"] or settings["phrases"]["file"]),
+    ),
+    Engine(
+        "tag-images",
+        TagSettings,
+        "labelmill.flows.tags",
+        (*_LIBRARIES, "spacy"),
+        evaluator="labelmill.tasks.tags.evaluate:evaluate_tags",
+        trainer="train-ram",
+    ),
+    FlowEntry("train-classifier", ClassifierSettings, "labelmill.flows.classifier"),
+    FlowEntry("train-yolo-world", YoloWorldSettings, "labelmill.flows.yolo_world"),
+    FlowEntry("train-ram", RamSettings, "labelmill.flows.ram"),
+    FlowEntry("bootstrap-ram", BootstrapSettings, "labelmill.flows.bootstrap"),
+    FlowEntry("label-check-train", GatedSettings, "labelmill.flows.gated"),
+)

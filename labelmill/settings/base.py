@@ -32,11 +32,12 @@ Location = Annotated[
     # The pattern makes a Prefect server refuse such a URL too, before it stores the run's parameters.
     WithJsonSchema({"type": "string", "pattern": _WITHOUT_CREDENTIALS}),
 ]
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Names = Annotated[list[str], BeforeValidator(lambda value: _at_commas([value]) if isinstance(value, str) else value)]
 # Prefect's form makes one item of "dog, cat". Unlike a class's name, a phrase that is wrong would go unnoticed.
 Phrases = Annotated[Names, AfterValidator(_at_commas)]
+Sections = dict[str, Any]  # settings before they are parsed: a dictionary per section
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -46,20 +47,12 @@ def usual_batch_size(on_gpu: bool) -> int:
 
 def by_preset(default: Any) -> Any:
     """A setting that presets change. A form is given no default for it, or the form would overrule the preset."""
-
-    def hide_default(schema: dict[str, Any]) -> None:
-        schema.pop("default", None)
-
-    return Field(default, json_schema_extra=hide_default)
+    return Field(default, json_schema_extra=lambda schema: schema.pop("default", None))  # type: ignore[arg-type]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        use_attribute_docstrings=True,
-        allow_inf_nan=False,
-        json_schema_extra=suit_a_form,
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, json_schema_extra=suit_a_form
     )
 
 
@@ -67,7 +60,7 @@ class Settings(Section):
     """Some sections, and perhaps a few values of its own."""
 
     @classmethod
-    def parse(cls, values: dict[str, Any]) -> Self:
+    def parse(cls, values: Sections) -> Self:
         sections = {name for name, field in cls.model_fields.items() if isinstance(field.default, Section)}
         try:
             return cls(**{name: value for name, value in values.items() if value is not None or name not in sections})
@@ -86,7 +79,7 @@ class Settings(Section):
 
     @classmethod
     def _explain(cls, error: Any) -> str:
-        """Leaves out the value, which may be a secret."""
+        """One validation error in plain words. It leaves out the value, which may be a secret."""
         name = ".".join(map(str, error["loc"]))
         if error["type"] != "extra_forbidden":
             return f"Bad setting {name}: {error['msg'].removeprefix('Value error, ')}."
@@ -95,7 +88,7 @@ class Settings(Section):
         close = difflib.get_close_matches(name, cls.names(), n=1, cutoff=0.5)
         return f"There is no setting {name}." + (f" Did you mean {close[0]}?" if close else "")
 
-    def given(self) -> dict[str, Any]:
+    def explicit(self) -> Sections:
         return self.model_dump(mode="json", exclude_unset=True)
 
 
@@ -121,7 +114,7 @@ class ClusterSettings(Section):
     """`auto` is bfloat16 where the hardware has it, else float32; and int8 in OWL and the scorer on some CPUs."""
     seed: int = 0
     """Seeds the shuffle, the sample that `limit` takes, and training."""
-    max_unreadable: Share = 0.5
+    max_unreadable: Fraction = 0.5
     """The run fails, and publishes nothing, if a larger share of the samples cannot be read."""
 
 
@@ -145,12 +138,12 @@ class WriteSettings(Section):
     """The size that tars aim for, in MB. A tar also holds at most 10,000 samples."""
     keep_versions: Annotated[int, Field(ge=2)] = 2
     """How many versions of the dataset are kept, the current one included."""
-    max_shrink: Share = 0.25
+    max_shrink: Fraction = 0.25
     """The run fails, and publishes nothing, if the dataset would lose a larger share of its samples. 1 allows any."""
 
 
 class FlowSettings(Settings):
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
+    presets: ClassVar[dict[str, Sections]] = {}
     """What each preset changes, by section. The declared defaults are the `cpu` preset."""
 
     source: Location
@@ -168,7 +161,7 @@ class FlowSettings(Settings):
 
     def with_preset(self, preset: str) -> Self:
         """Fill in the preset's values wherever the user gave none."""
-        given = self.given()
+        given = self.explicit()
         filled = {section: values | given.get(section, {}) for section, values in self.presets.get(preset, {}).items()}
         return self.parse(given | filled | {"preset": preset})
 

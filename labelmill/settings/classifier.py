@@ -1,8 +1,8 @@
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from labelmill.settings.base import Count, Location, Section, Share, by_preset
+from labelmill.settings.base import Count, Fraction, Location, Section, Sections, by_preset
 from labelmill.settings.training import TrainingSettings, TrainSettings
 
 Spread = Annotated[float, Field(ge=0)]
@@ -13,7 +13,7 @@ class NetworkSettings(Section):
     """A pretrained timm model to fine-tune, as a hub id or a folder; or a bare architecture, such as `resnet50`."""
     resolution: Annotated[int, Field(ge=32)] | None = None
     """The side of the square that it sees. By default the model's own."""
-    frozen: Annotated[Share, Field(lt=1)] = by_preset(0.8)
+    frozen: Annotated[Fraction, Field(lt=1)] = by_preset(0.8)
     """The share of a pretrained model's weight tensors, from the input on, that stay as they are."""
     init: Location | None = None
     """Start from this train-classifier run instead. Classes that it knows keep their weights."""
@@ -28,7 +28,7 @@ class ClassifierTrainSettings(TrainSettings):
     """The labels' scores; 1 for those of 0.5 or more; the original label alone; or label maps under the crop."""
     maps: Location | None = None
     """The folder of label maps in ReLabel's layout, for `train.targets=maps`."""
-    crop: Annotated[Share, Field(gt=0)] = by_preset(0.5)
+    crop: Annotated[Fraction, Field(gt=0)] = by_preset(0.5)
     """The least share of an image that a random crop keeps."""
     mixup: Spread = by_preset(0.1)
     """Mixup's alpha, or 0 for none."""
@@ -39,7 +39,7 @@ class ClassifierTrainSettings(TrainSettings):
 class ClassifierSettings(TrainingSettings):
     """Train any timm classifier on soft, several labels per image."""
 
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+    presets: ClassVar[dict[str, Sections]] = {
         "gpu": {"model": {"frozen": 0}, "train": {"epochs": 20, "batch_size": 128, "cutmix": 1}},
         "paper": {
             "model": {"name": "resnet50", "frozen": 0},

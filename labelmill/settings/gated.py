@@ -1,36 +1,30 @@
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from labelmill.settings.base import ClusterSettings, Count, FlowSettings, Location, Names, Section, Settings, Share
-from labelmill.settings.classifier import ClassifierSettings
-from labelmill.settings.ground import GroundSettings
-from labelmill.settings.ram import RamSettings
-from labelmill.settings.relabel import RelabelSettings
-from labelmill.settings.tags import TagSettings
-from labelmill.settings.yolo_world import YoloWorldSettings
-
-ENGINES: dict[str, tuple[type[Settings], str, type[Settings]]] = {
-    "relabel-imagenet": (RelabelSettings, "train-classifier", ClassifierSettings),
-    "ground-captions": (GroundSettings, "train-yolo-world", YoloWorldSettings),
-    "tag-images": (TagSettings, "train-ram", RamSettings),
-}
+from labelmill.settings.base import ClusterSettings, Count, FlowSettings, Fraction, Location, Names, Section
+from labelmill.settings.registry import FLOWS, FlowEntry, engines, find_engine
 
 
 class StepSettings(Section):
-    engine: Literal["relabel-imagenet", "ground-captions", "tag-images"] = "relabel-imagenet"
+    engine: str = Field(default="relabel-imagenet", json_schema_extra=lambda schema: schema.update(enum=[*engines()]))
     """The flow that labels. Its own trainer follows."""
     label: dict[str, dict[str, Any]] = {}
     """That flow's sections, such as `{"decide": {"threshold": 0.5}}`."""
     train: dict[str, dict[str, Any]] = {}
     """The trainer's sections, such as `{"train": {"epochs": 5}}`."""
 
+    def flows(self) -> list[tuple[FlowEntry, FlowSettings]]:
+        """The engine and its trainer, each with its own settings."""
+        engine = find_engine(self.engine)
+        both = ((engine, self.label), (FLOWS[engine.trainer], self.train))
+        return [(entry, entry.settings.parse(sections | {"source": ".", "output": "."})) for entry, sections in both]
+
     @model_validator(mode="after")
     def _check_now(self) -> Self:
         """A mistake in the trainer's settings must not wait until the labelling is done."""
-        labelling, _, training = ENGINES[self.engine]
-        for settings, sections in ((labelling, self.label), (training, self.train)):
-            settings.parse(sections | {"source": ".", "output": "."})
+        if self.model_fields_set:
+            self.flows()
         return self
 
 
@@ -41,9 +35,9 @@ class GateSettings(Section):
     """For boxes and tags: JSON that maps words to the truth's classes."""
     ignore: Names = []
     """Classes to leave out."""
-    precision: Share = 0.5
+    precision: Fraction = 0.5
     """The least precision of the labels that the engine made."""
-    recall: Share = 0.1
+    recall: Fraction = 0.1
     """The least recall."""
 
 
@@ -53,7 +47,7 @@ class GatedRunSettings(ClusterSettings):
 
 
 class GatedDecideSettings(Section):
-    threshold: Share | None = None
+    threshold: Fraction | None = None
     """The labelling flow's threshold. By default its own."""
 
 

@@ -1,6 +1,6 @@
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from labelmill.settings.base import Count, LabellingSettings, Location, Phrases, Section, Share, by_preset
+from labelmill.settings.base import Count, Fraction, LabellingSettings, Location, Phrases, Section, Sections, by_preset
 
 
 class PhraseSettings(Section):
@@ -19,7 +19,7 @@ class PhraseSettings(Section):
 class GrounderSettings(Section):
     model: Location = by_preset("google/owlvit-base-patch32")
     """The detector: OWL-ViT, OWLv2 or (MM) Grounding DINO, as a hub id or a folder; or a train-yolo-world run."""
-    floor: Share | None = None
+    floor: Fraction | None = None
     """Less confident boxes are neither scored nor stored. By default 0.05, or 0.15 for Grounding DINO."""
     per_phrase: Count = 30
     """The most boxes that are stored per phrase and image."""
@@ -33,16 +33,16 @@ class BoxScorerSettings(Section):
 
 
 class BoxDecideSettings(Section):
-    threshold: Share | None = by_preset(None)
+    threshold: Fraction | None = by_preset(None)
     """The score that a box needs. By default 0.39 for OWL, 0.35 for Grounding DINO, 0.5 for a run. 0 drops nothing."""
-    image_threshold: Share = by_preset(0.98)
+    image_threshold: Fraction = by_preset(0.98)
     """The score that an image and its caption must exceed."""
     formulas: Literal["ranks", "paper", "confidence"] | None = by_preset(None)
     """How the scorer counts: by `ranks` among unrelated phrases, by the `paper`'s raw cosines, or not for boxes.
     By default `confidence` for Grounding DINO, and `ranks` for the others."""
     relabel: bool = False
     """Give each box the phrase that the scorer likes best on it."""
-    nms_iou: Share = 0.5
+    nms_iou: Fraction = 0.5
     """Of two boxes of one phrase that overlap by more than this, the lower-scoring is dropped."""
     relative: bool | None = by_preset(None)
     """Lower the score of a box that is small or trails its phrase's best, and drop nested boxes. On for OWL."""
@@ -54,7 +54,7 @@ GROUNDING_DINO = "IDEA-Research/grounding-dino-base"
 class GroundSettings(LabellingSettings):
     """Turn images with captions into boxes, each tied to a phrase."""
 
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+    presets: ClassVar[dict[str, Sections]] = {
         "gpu": {"grounder": {"model": GROUNDING_DINO}},
         "paper": {
             "grounder": {"model": GROUNDING_DINO},

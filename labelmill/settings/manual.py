@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from pydantic_core import to_jsonable_python
 
-from labelmill.settings import FLOWS
 from labelmill.settings.base import FlowSettings, LabellingSettings, Settings
 from labelmill.settings.predict import PredictSettings
+from labelmill.settings.registry import FLOWS
 from labelmill.settings.relabel import RelabelSettings
 from labelmill.settings.tools import TuneSettings
 from labelmill.settings.training import TrainingSettings
@@ -17,15 +17,13 @@ from labelmill.settings.training import TrainingSettings
 def settings_help(settings: type[Settings]) -> str:
     lines = ["settings, with the cpu preset's values:"]
     for name, default, description in _described(settings):
-        lines += [
-            f"  {name}={default}",
-            *textwrap.wrap(description, 100, initial_indent=" " * 6, subsequent_indent=" " * 6),
-        ]
+        wrapped = textwrap.wrap(description, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        lines += [f"  {name}={default}", *wrapped]
     return "\n".join(lines)
 
 
 def settings_table(settings: type[Settings], *without: type[Settings]) -> str:
-    """Leaves out what `without` already describes in the same words."""
+    """A Markdown table of settings, less those that `without` already describes in the same words."""
     lines = ["| Setting | Default | Meaning |", "|---|---|---|"]
     known = {described for other in without for described in _described(other)}
     for name, default, description in _described(settings):
@@ -39,9 +37,8 @@ def settings_table(settings: type[Settings], *without: type[Settings]) -> str:
 
 
 def _described(settings: type[Settings]) -> Iterator[tuple[str, str, str]]:
-    return (
-        (name, _text(field.default), " ".join(field.description.split())) for name, field in settings.names().items()
-    )
+    fields = settings.names().items()
+    return ((name, _text(field.default), " ".join((field.description or "").split())) for name, field in fields)
 
 
 def _text(value: object) -> str:

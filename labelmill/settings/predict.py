@@ -1,12 +1,12 @@
 from typing import Literal
 
-from labelmill.settings.base import Count, Precision, ReadSettings, Section, Settings, Share
+from labelmill.settings.base import Count, Fraction, Precision, ReadSettings, Section, Settings
 
 
 class PredictDecideSettings(Section):
-    threshold: Share | None = None
+    threshold: Fraction | None = None
     """The score that a box or label needs. By default 0.1, or a tagger's own threshold for each tag."""
-    nms_iou: Share = 0.7
+    nms_iou: Fraction = 0.7
     """Of two boxes of one prompt that overlap by more than this, the lower-scoring is dropped."""
     max_boxes: Count = 300
     """The most boxes per image."""

@@ -1,16 +1,10 @@
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from labelmill.settings.base import Count, LabellingSettings, Location, Section, Share, by_preset
-from labelmill.settings.tags import (
-    CleanSettings,
-    TagDecideSettings,
-    TagSettings,
-    Templates,
-    VocabularySettings,
-)
-from labelmill.settings.training import DataSettings, Rate, TrainingSettings, TrainSettings
+from labelmill.settings.base import Count, Fraction, Location, Section, Sections, by_preset
+from labelmill.settings.tags import Templates
+from labelmill.settings.training import DataSettings, TrainingSettings, TrainSettings
 
 OPENAI_CLIP_16 = "timm/vit_base_patch16_clip_224.openai"
 Side = Annotated[int, Field(ge=64, multiple_of=32)]
@@ -43,11 +37,11 @@ class TaggerTrainSettings(TrainSettings):
 
 
 class TaggerDataSettings(DataSettings):
-    holdout: Annotated[Share, Field(lt=1)] = 0.1
+    holdout: Annotated[Fraction, Field(lt=1)] = 0.1
     """The share that is held out, up to 5,000 images, to validate on and to set each tag's threshold."""
 
 
-def _full_size(encoder: str, batch_size: int) -> dict[str, dict[str, Any]]:
+def _full_size(encoder: str, batch_size: int) -> Sections:
     model = {"encoder": encoder, "scorer": OPENAI_CLIP_16, "width": 768, "caption_layers": 12, "templates": 57}
     return {"model": model, "train": {"batch_size": batch_size}}
 
@@ -55,7 +49,7 @@ def _full_size(encoder: str, batch_size: int) -> dict[str, dict[str, Any]]:
 class RamSettings(TrainingSettings):
     """Train the open-set tagger RAM on tags and captions."""
 
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+    presets: ClassVar[dict[str, Sections]] = {
         "gpu": _full_size("timm/swin_base_patch4_window7_224.ms_in22k", 32),
         "paper": _full_size("timm/swin_large_patch4_window7_224.ms_in22k", 416),
     }
@@ -66,40 +60,3 @@ class RamSettings(TrainingSettings):
     """The optimisation."""
     model: TaggerSettings = TaggerSettings()
     """The tagger."""
-
-
-class FineTuneSettings(Section):
-    source: Location | None = None
-    """A smaller, better set to end on. By default the cleaned one; a frozen encoder then skips this step."""
-    resolution: Side = 384
-    """The side of the square that a timm encoder sees in this step."""
-    epochs: Count = 2
-    """Passes over its images."""
-    batch_size: Count = by_preset(16)
-    """Images per step, over all workers."""
-    rate: Rate | None = None
-    """The peak learning rate. By default a twentieth of the first training's."""
-
-
-class BootstrapSettings(LabellingSettings):
-    """From captions to a tagger: parse, train a baseline, generate, clean, retrain, fine-tune."""
-
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "gpu": RamSettings.presets["gpu"],
-        "paper": RamSettings.presets["paper"] | TagSettings.presets["paper"] | {"finetune": {"batch_size": 208}},
-    }
-
-    decide: TagDecideSettings = TagDecideSettings()
-    """Which tags are kept, as in tag-images."""
-    vocabulary: VocabularySettings = VocabularySettings()
-    """The tags that there are, as in tag-images."""
-    clean: CleanSettings = CleanSettings()
-    """How wrong tags are removed, as in tag-images."""
-    data: TaggerDataSettings = TaggerDataSettings()
-    """What is trained and validated on, as in train-ram."""
-    train: TaggerTrainSettings = TaggerTrainSettings()
-    """The optimisation of the baseline and of the retrained model."""
-    model: TaggerSettings = TaggerSettings()
-    """The tagger, as in train-ram."""
-    finetune: FineTuneSettings = FineTuneSettings()
-    """The last step."""

@@ -1,8 +1,8 @@
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from labelmill.settings.base import Count, LabellingSettings, Location, Section, Share, by_preset
+from labelmill.settings.base import Count, Fraction, LabellingSettings, Location, Section, Sections, by_preset
 
 Pixels = Annotated[int, Field(ge=32, le=2048)]
 _DINOV2_S, _DINOV2_L = "facebook/dinov2-small", "facebook/dinov2-with-registers-large"
@@ -45,7 +45,7 @@ class TeacherSettings(Section):
     """The timm classifier: a hub id or a folder. Its outputs are the dataset's classes, in order."""
     maps: Location | None = None
     """The folder of ReLabel's label maps: one `.pt` file per image, under the image's own relative path."""
-    keep: Share = 0.75
+    keep: Fraction = 0.75
     """A mask trains the labeler if the teacher gives the original label more than this."""
 
 
@@ -67,13 +67,13 @@ class LabelerSettings(Section):
     """Weigh the MLP, the teacher and the scorer into calibrated scores. Off, a mask gets the MLP's own top class."""
 
 
-class TrainSettings(Section):
+class LabelerTrainSettings(Section):
     epochs: Count = by_preset(20)
     """Passes over the selected masks when the MLP is trained."""
 
 
 class DecideSettings(Section):
-    threshold: Share | None = by_preset(None)
+    threshold: Fraction | None = by_preset(None)
     """The score that a mask needs to be kept as a region and a label: by default 0.1 if soft, 0.5 if hard."""
     strategy: Literal["soft", "hard"] = "soft"
     """`soft` keeps each label's score; `hard` makes it 1."""
@@ -88,7 +88,7 @@ class DecideSettings(Section):
 class RelabelSettings(LabellingSettings):
     """Give single-label images every label they deserve, each with a score and a mask."""
 
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+    presets: ClassVar[dict[str, Sections]] = {
         "gpu": {
             "features": {"model": _DINOV2_L, "size": 336},
             "maskcut": {
@@ -135,5 +135,5 @@ class RelabelSettings(LabellingSettings):
     """The image-text model that gives a second opinion."""
     labeler: LabelerSettings = LabelerSettings()
     """The MLP that classifies masks."""
-    train: TrainSettings = TrainSettings()
+    train: LabelerTrainSettings = LabelerTrainSettings()
     """How the MLP is trained."""

@@ -1,8 +1,8 @@
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from labelmill.settings.base import Count, LabellingSettings, Location, Phrases, Section, Share, by_preset
+from labelmill.settings.base import Count, Fraction, LabellingSettings, Location, Phrases, Section, Sections, by_preset
 from labelmill.settings.ground import GROUNDING_DINO
 
 Templates = Annotated[int, Field(ge=1, le=57)]
@@ -47,15 +47,15 @@ class TagScorerSettings(Section):
 
 
 class TagDecideSettings(Section):
-    threshold: Share = by_preset(0.7)
+    threshold: Fraction = by_preset(0.7)
     """The score that a tag needs. At 0, every candidate is kept, and cleaning removes nothing."""
 
 
 class TagSettings(LabellingSettings):
     """Tag images: parse their captions, add what those miss, and remove what is not there."""
 
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "paper": {"clean": {"grounder": GROUNDING_DINO, "formulas": "paper"}, "decide": {"threshold": 0.5}},
+    presets: ClassVar[dict[str, Sections]] = {
+        "paper": {"clean": {"grounder": GROUNDING_DINO, "formulas": "paper"}, "decide": {"threshold": 0.5}}
     }
 
     decide: TagDecideSettings = TagDecideSettings()

@@ -2,7 +2,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from labelmill.settings.base import Count, Section, Settings, Share
+from labelmill.settings.base import Count, Fraction, Section, Settings
 from labelmill.settings.relabel import FeatureSettings
 
 Format = Literal["coco", "goldg", "odvg", "yolo", "csv", "ram", "imagenet-tsv", "label-maps", "onnx"]
@@ -12,7 +12,7 @@ FORMATS = get_args(Format)
 class SearchSettings(Section):
     features: list[Literal["keys", "values", "tokens"]] = ["keys", "values", "tokens"]
     """The features to try."""
-    taus: list[Annotated[Share, Field(lt=1)]] = [0.1, 0.15, 0.2, 0.3, 0.4, 0.5]
+    taus: list[Annotated[Fraction, Field(lt=1)]] = [0.1, 0.15, 0.2, 0.3, 0.4, 0.5]
     """The thresholds to try with each."""
     n: Count = 3
     """How many cuts are made."""

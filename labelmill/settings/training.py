@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from labelmill.settings.base import ClusterSettings, Count, FlowSettings, Location, Section, Share, by_preset
+from labelmill.settings.base import ClusterSettings, Count, FlowSettings, Fraction, Location, Section, by_preset
 
 
 class Source(Section):
@@ -14,7 +14,7 @@ class Source(Section):
 
 
 SourceOrPath = Annotated[Source, BeforeValidator(lambda one: one if isinstance(one, dict | Source) else {"path": one})]
-Rate = Annotated[float, Field(gt=0)]
+LearningRate = Annotated[float, Field(gt=0)]
 
 
 class DataSettings(Section):
@@ -22,7 +22,7 @@ class DataSettings(Section):
     """More sources to mix in: paths, or objects with `path`, and optionally `images` and `exact`."""
     val: SourceOrPath | None = None
     """The source to validate on. By default, images that are held out of `source`."""
-    holdout: Annotated[Share, Field(lt=1)] = 0.05
+    holdout: Annotated[Fraction, Field(lt=1)] = 0.05
     """The share that is held out, up to 5,000 images. A source of under 100 images is validated on itself."""
 
 
@@ -40,7 +40,7 @@ class TrainSettings(Section):
     """Images per step, over all workers."""
     optimiser: Literal["adamw", "sgd"] = "adamw"
     """`sgd` has Nesterov momentum 0.937."""
-    rate: Rate | None = by_preset(None)
+    rate: LearningRate | None = by_preset(None)
     """The peak learning rate. By default it suits the model and its starting weights."""
     decay: Annotated[float, Field(ge=0)] = by_preset(0.05)
     """Weight decay. Biases and norms have none."""

@@ -1,8 +1,8 @@
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from labelmill.settings.base import Count, Location, Names, Section, Share, by_preset
+from labelmill.settings.base import Count, Fraction, Location, Names, Section, Sections, by_preset
 from labelmill.settings.training import DataSettings, TrainingSettings, TrainSettings
 
 OPENAI_CLIP = "timm/vit_base_patch32_clip_224.openai"
@@ -30,7 +30,7 @@ class DetectorSettings(Section):
 class TextSettings(Section):
     model: Location = by_preset("timm/ViT-B-16-SigLIP")
     """The text encoder, in open_clip's format: a hub id or a folder."""
-    rate: Share = 0
+    rate: Fraction = 0
     """Its share of the learning rate. At 0 it is frozen; the paper fine-tunes it at 0.01."""
     centre: bool = by_preset(True)
     """Take the training texts' mean off every text, which lets a short run tell them apart."""
@@ -52,18 +52,18 @@ class BoxTrainSettings(TrainSettings):
     """The most texts per sample."""
     other_phrases: bool = by_preset(True)
     """Fill a captioned sample's vocabulary with other images' phrases. Off, it is padded with blanks."""
-    mosaic: Share = by_preset(0.7)
+    mosaic: Fraction = by_preset(0.7)
     """The share of training, from its start, in which samples are mosaics."""
-    mixup: Share = 0
+    mixup: Fraction = 0
     """The chance that two mosaics are blended."""
-    zoom: Annotated[Share, Field(lt=1)] = by_preset(0.5)
+    zoom: Annotated[Fraction, Field(lt=1)] = by_preset(0.5)
     """Samples are scaled by 1 plus or minus this."""
 
 
 class YoloWorldSettings(TrainingSettings):
     """Train the open-vocabulary detector YOLO-World on boxes with phrases or classes."""
 
-    presets: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+    presets: ClassVar[dict[str, Sections]] = {
         "gpu": {
             "model": {"size": "S", "resolution": 640, "backbone": "timm/resnet50.a1_in1k"},
             "text": {"model": OPENAI_CLIP},

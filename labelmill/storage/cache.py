@@ -21,7 +21,7 @@ def cached_results(folder: str) -> dict[str, str]:
 
 
 def save_result(folder: str, key: str | None, table: pa.Table) -> str:
-    """Without a key, the result serves this run and is never found again."""
+    """Write a stage's result, and return its URL. Without a key, no later run will find it."""
     data = files.table_bytes(table)
     url = f"{folder}/{key or secrets.token_hex(10)}-{files.fingerprint(data)}.parquet"
     files.write(url, data)

@@ -85,7 +85,7 @@ DISK = DiskReader()
 
 
 def unless_it_hangs(function: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
-    """For work of any length on a local location, such as listing it. It hangs once its thread uses no CPU at all."""
+    """Decorate work on a local location, such as listing it, to fail once its thread stops using any CPU."""
 
     @wraps(function)
     def watched(url: str, /, *arguments: P.args, **options: P.kwargs) -> T:

@@ -27,8 +27,9 @@ from labelmill.errors import LabelmillError
 T = TypeVar("T")
 R = TypeVar("R")
 
+AnyPath = str | os.PathLike[str]
 REMOTE_REQUESTS = 32
-PATIENCE_SECONDS = 300
+RETRY_SECONDS = 300
 _SCHEME = re.compile(r"([a-z][a-z0-9]+)://")
 _SET_UP_ERROR = re.compile("Credentials|Validation|Profile")  # in the names of botocore's exceptions
 log = logging.getLogger("labelmill")
@@ -53,7 +54,7 @@ def is_remote(url: str) -> bool:
     return _SCHEME.match(url) is not None
 
 
-def absolute(location: str | os.PathLike[str]) -> str:
+def absolute(location: AnyPath) -> str:
     location = os.fspath(location).removeprefix("file://")
     return location.rstrip("/") if is_remote(location) else os.path.abspath(os.path.expanduser(location))
 
@@ -90,7 +91,7 @@ def _filesystem(protocol: str) -> fsspec.AbstractFileSystem:
 os.register_at_fork(after_in_child=_filesystem.cache_clear)  # a connection does not survive a fork
 
 
-def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T], seconds: float = PATIENCE_SECONDS) -> T:
+def with_retries(url: str, request: Callable[[fsspec.AbstractFileSystem], T], seconds: float = RETRY_SECONDS) -> T:
     """Make a request. An object store that is down is waited for; one that refuses is not."""
     if not is_remote(url):
         return request(filesystem(url))
@@ -119,12 +120,12 @@ def patiently(url: str, request: Callable[[fsspec.AbstractFileSystem], T], secon
 
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
-    return patiently(url, lambda fs: fs.cat_file(url, start=start, end=end))
+    return with_retries(url, lambda fs: fs.cat_file(url, start=start, end=end))
 
 
 def open_file(url: str) -> IO[bytes]:
-    """For reading a file that is too large to hold whole."""
-    return patiently(url, lambda fs: fs.open(url, "rb")) if is_remote(url) else open(url, "rb")
+    """Open a file that is too large to read whole."""
+    return with_retries(url, lambda fs: fs.open(url, "rb")) if is_remote(url) else open(url, "rb")
 
 
 def read_table(url: str, columns: list[str] | None = None) -> pa.Table:
@@ -139,7 +140,7 @@ def table_bytes(table: pa.Table) -> bytes:
 
 def write(url: str, data: bytes) -> None:
     if is_remote(url):
-        patiently(url, lambda fs: fs.pipe_file(url, data))
+        with_retries(url, lambda fs: fs.pipe_file(url, data))
     else:
         with creating(url) as file:
             file.write(data)
@@ -158,7 +159,7 @@ def creating(url: str) -> Iterator[IO[bytes]]:
             if not remote:
                 os.fsync(file.fileno())
         if remote:
-            patiently(url, lambda fs: fs.put_file(draft, url))
+            with_retries(url, lambda fs: fs.put_file(draft, url))
         else:
             os.replace(draft, url)
     except OSError as error:
@@ -170,7 +171,7 @@ def creating(url: str) -> Iterator[IO[bytes]]:
 
 def remove(url: str) -> None:
     with suppress(FileNotFoundError):
-        patiently(url, lambda fs: fs.rm_file(url))
+        with_retries(url, lambda fs: fs.rm_file(url))
 
 
 def remove_if_empty(folder: str) -> None:
@@ -179,11 +180,11 @@ def remove_if_empty(folder: str) -> None:
             os.rmdir(folder)
 
 
-def describe(url: str, patience: float = PATIENCE_SECONDS) -> Entry | None:
+def describe(url: str, retry_seconds: float = RETRY_SECONDS) -> Entry | None:
     """Size and stamp of a file or folder; None if it is not there."""
     try:
         if is_remote(url):
-            return _remote_entry(url, patiently(url, lambda fs: fs.info(url), patience))
+            return _remote_entry(url, with_retries(url, lambda fs: fs.info(url), retry_seconds))
         status = os.stat(url)
     except (OSError, ValueError):
         return None
@@ -201,15 +202,14 @@ def list_folder(url: str) -> list[Entry]:
         if not is_remote(url):
             paths = (os.path.join(url, name) for name in sorted(os.listdir(url)))
             return [describe(path) or Entry(path, -1, "") for path in paths]
-        listing = patiently(url, lambda fs: fs.ls(url, detail=True))
+        listing = with_retries(url, lambda fs: fs.ls(url, detail=True))
     except (FileNotFoundError, NotADirectoryError):
         return []
     except PermissionError:
         raise LabelmillError(f"Cannot list {url}: permission denied.") from None
     inside = filesystem(url)._strip_protocol(url) + "/"
-    named = (
-        (info["name"].removeprefix(inside).rstrip("/"), info) for info in listing if info["name"].startswith(inside)
-    )
+    below = (info for info in listing if info["name"].startswith(inside))
+    named = ((info["name"].removeprefix(inside).rstrip("/"), info) for info in below)
     return sorted({name: _remote_entry(f"{url}/{name}", info) for name, info in named if name}.values())
 
 
@@ -218,7 +218,7 @@ def walk(url: str, prune: Callable[[str, list[Entry]], list[Entry]] = lambda _, 
     level: list[tuple[str, frozenset[str]]] = [(url, frozenset())]
     while level:
         folders, level = level, []
-        listings = ahead(list_folder, (folder for folder, _ in folders), concurrency(url))
+        listings = prefetch_map(list_folder, (folder for folder, _ in folders), concurrency(url))
         for (folder, above), entries in zip(folders, listings):
             real = folder if is_remote(folder) else os.path.realpath(folder)
             for entry in prune(folder, entries) if real not in above else ():
@@ -232,7 +232,7 @@ def concurrency(url: str) -> int:
     return REMOTE_REQUESTS if is_remote(url) else 0
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], threads: int, window: int = 0) -> Iterator[R]:
+def prefetch_map(function: Callable[[T], R], items: Iterable[T], threads: int, window: int = 0) -> Iterator[R]:
     """`map` on threads, in order, and never more than `window` items ahead of its reader."""
     if not threads:
         yield from map(function, items)

@@ -34,7 +34,7 @@ def decode(data: bytes) -> Image.Image:
 
 
 def decode_for(data: bytes, side: int) -> Decoded:
-    """Unless `side` is 0, a JPEG that is much larger than that is decoded smaller."""
+    """Decode an image. Unless `side` is 0, a JPEG that is much larger than that is decoded smaller."""
     if not data:
         raise BadSample("unreadable image: the file is empty")
     try:
@@ -84,9 +84,15 @@ def encode_jpeg(image: Image.Image, **options: int) -> bytes:
     return buffer.getvalue()
 
 
-def padded_crop(image: Image.Image, box: Sequence[float], side: int) -> Image.Image:
-    left, top, right, bottom = box
+def padded_crop(image: Decoded, box: Sequence[float], side: int) -> Image.Image:
+    """A square picture of `box`, which is in the pixels of the image's true size."""
+    left, top, right, bottom = np.divide(box, image.size * 2) * (image.picture.size * 2)
     scale = side / max(right - left, bottom - top)
     size = (math.ceil((right - left) * scale - 1e-3), math.ceil((bottom - top) * scale - 1e-3))
-    crop = image.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom), reducing_gap=3)
+    crop = image.picture.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom), reducing_gap=3)
     return ImageOps.pad(crop, (side, side), color="grey")
+
+
+def square(image: Image.Image | None, side: int, resample: Image.Resampling = Image.Resampling.BICUBIC) -> np.ndarray:
+    assert image is not None
+    return np.array(image.resize((side, side), resample, reducing_gap=3))

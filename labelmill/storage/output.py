@@ -17,7 +17,7 @@ def is_ours(output: str) -> bool:
 
 
 def check_output(output: str) -> None:
-    entry = files.describe(output, patience=0)
+    entry = files.describe(output, retry_seconds=0)
     if entry is None or is_ours(output):
         return
     others = (file for file in files.walk(output) if file.name != ".DS_Store")

@@ -28,15 +28,21 @@ class WorkShard:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Owner:
+    """Which flow an output belongs to. Every flow saves this in plan.json, and a labelling flow its whole `Plan`."""
+
     output: str
     flow: str
     source: str
     preset: str
+    trial: bool
+
+
+@dataclass(frozen=True)
+class Plan(Owner):
     labels: list[str]  # the source's own names for its classes, in index order
     shards: list[WorkShard]
     source_count: int  # usable samples in the source, of which a trial plans a few
-    trial: bool
 
     @property
     def count(self) -> int:
@@ -58,6 +64,10 @@ def read_samples(url: str) -> list[Sample]:
 
 
 def load_plan(output: str) -> Plan | None:
+    return saved if isinstance(saved := _load(output), Plan) else None
+
+
+def _load(output: str) -> Owner | None:
     try:
         saved = json.loads(files.read(f"{output}/plan/plan.json"))
     except (FileNotFoundError, NotADirectoryError):
@@ -66,20 +76,22 @@ def load_plan(output: str) -> Plan | None:
         raise LabelmillError(f"{output}/plan/plan.json is damaged. Delete that file, and run again.") from None
     if saved.pop("format") > FORMAT:
         raise LabelmillError(f"{output} was made by a newer labelmill. Upgrade to add to it.")
+    if "shards" not in saved:
+        return Owner(output, **saved)
     shards = [WorkShard(**shard | {"earlier": tuple(shard["earlier"])}) for shard in saved.pop("shards")]
-    return Plan(**saved | {"output": output}, shards=shards)
+    return Plan(output, **saved, shards=shards)
 
 
-def plan_of_flow(output: str, flow: str) -> Plan | None:
-    """Check that the output is this flow's to write to, and return its plan if it has one."""
+def check_owner(output: str, flow: str) -> Owner | None:
+    """Check that the output is this flow's to write to, and return what its last run saved."""
     check_output(output)
-    before = load_plan(output)
+    before = _load(output)
     if before and before.flow != flow:
         raise LabelmillError(f"{output} holds the output of {before.flow}. Choose another output.")
     return before
 
 
-def save_plan(plan: Plan) -> None:
+def save_plan(plan: Owner) -> None:
     saved = {"format": FORMAT, **asdict(plan)}
     del saved["output"]
     files.write(f"{plan.output}/plan/plan.json", json.dumps(saved).encode())
@@ -106,7 +118,8 @@ def plan_shards(
         size = shard_size or min(2000, max(32, len(order) // 256))
         parts = np.array_split(added, math.ceil(len(added) / size))
         rows = samples.combine_chunks()
-        shards += files.ahead(lambda part: _save_shard(output, rows.take(part)), parts, files.concurrency(output))
+        threads = files.concurrency(output)
+        shards += files.prefetch_map(lambda part: _save_shard(output, rows.take(part)), parts, threads)
     return shards
 
 
@@ -116,7 +129,7 @@ def shares_samples(samples: pa.Table, plan: Plan) -> bool:
 
 
 def _earlier_shards(plan: Plan | None) -> Iterator[tuple[WorkShard, pa.Table]]:
-    """A shard whose file was lost or damaged is passed over, so its samples are planned anew."""
+    """A plan's shards and their rows. One whose file is damaged is skipped, so its samples are planned anew."""
     if plan is None:
         return
 
@@ -126,7 +139,7 @@ def _earlier_shards(plan: Plan | None) -> Iterator[tuple[WorkShard, pa.Table]]:
         except (FileNotFoundError, pa.ArrowException):
             return None
 
-    for shard, rows in zip(plan.shards, files.ahead(read, plan.shards, files.concurrency(plan.output))):
+    for shard, rows in zip(plan.shards, files.prefetch_map(read, plan.shards, files.concurrency(plan.output))):
         if rows is not None:
             yield shard, rows
 

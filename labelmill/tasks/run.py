@@ -2,20 +2,26 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from labelmill.models.weights import Weights, fetch_weights
+from labelmill.errors import LabelmillError
+from labelmill.models.shared.weights import Weights, fetch_weights
 from labelmill.settings.base import FlowSettings, LabellingSettings
 from labelmill.storage import files
-from labelmill.storage.index import Published
+from labelmill.storage.dataset.index import Lineage, Published
 from labelmill.storage.output import claim
-from labelmill.storage.plan import Plan
-from labelmill.tasks.cluster import Cluster
-from labelmill.tasks.pool import Pool
+from labelmill.storage.plan import Owner, Plan, check_owner, save_plan
+from labelmill.tasks.cluster.connection import Cluster
+from labelmill.tasks.cluster.pool import Pool
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 S = TypeVar("S", bound=FlowSettings)
 L = TypeVar("L", bound=LabellingSettings)
@@ -41,7 +47,7 @@ class Launch(NamedTuple):
 
 
 class FlowRun(Generic[S]):
-    plan: Plan  # set by planning
+    """What the steps of any flow share: its settings, its places, and what it has to tell."""
 
     def __init__(self, flow: str, settings: S, launch: Launch, progress: Progress, cleanup: ExitStack) -> None:
         self.flow, self.settings, self.progress, self.cleanup = flow, settings, progress, cleanup
@@ -53,8 +59,35 @@ class FlowRun(Generic[S]):
         self.notes: list[str] = []  # for whoever judges the dataset; they head the report
         self.basis = ""  # what its scores and its threshold rest on: a measured calibration, or a published one
         self.fitted: dict[str, Any] = {}  # lineage of the whole-dataset models
+        self.trial = False  # whether `limit` leaves samples out
         self._claiming, self._claimed = threading.Lock(), False
         self.results_used: list[str] = []
+
+    def earlier_owner(self) -> Owner | None:
+        if f"{self.source}/".startswith(f"{self.output}/"):
+            raise LabelmillError(f"{self.output} holds the source, which is never altered. Choose another output.")
+        return check_owner(self.output, self.flow)
+
+    def settle_preset(self, before: Owner | None) -> None:
+        """Fill in the settings from the user's preset, or else the output's, or else the one for the cluster."""
+        preset = self.settings.preset or (before.preset if before else None)
+        self.preset = preset or ("gpu" if any(node.get("GPU") for node in self.cluster.nodes()) else "cpu")
+        self.settings = self.settings.with_preset(self.preset)
+
+    def check_readable(self, reasons: Iterable[str], total: int, source: str | None = None) -> None:
+        """Raise if too many samples failed, which is a fault of the set-up and not of the samples."""
+        counts = Counter(reasons)
+        failed = counts.total()
+        if failed > self.settings.run.max_unreadable * total or failed == total:
+            reason, count = counts.most_common(1)[0]
+            raise LabelmillError(
+                f"{failed:,} of {total:,} samples of {source or self.source} cannot be used, so nothing was published. "
+                f'The commonest reason ({count:,}): "{reason}". If that is expected, raise run.max_unreadable.'
+            )
+
+    def own_output(self) -> None:
+        self.claim_output()
+        save_plan(Owner(self.output, self.flow, self.source, self.preset, self.trial))
 
     def claim_output(self) -> None:
         with self._claiming:
@@ -81,7 +114,12 @@ class FlowRun(Generic[S]):
         yield timing
         timing.seconds += time.perf_counter() - started
 
-    def lineage(self) -> dict[str, Any]:
+    def outcome(self, folder: str, pictures: list[tuple[str, str]]) -> dict:
+        """The fields that every `Outcome` has."""
+        places, seconds = {"output": folder, "report": f"{folder}/report.html"}, time.time() - self.started
+        return places | {"seconds": seconds, "steps": self.timings, "notes": self.notes, "pictures": pictures}
+
+    def lineage(self) -> Lineage:
         from labelmill import __version__
 
         settings = self.settings.model_dump(mode="json", exclude={"source": True, "output": True, "run": {"address"}})
@@ -89,8 +127,8 @@ class FlowRun(Generic[S]):
             "flow": self.flow,
             "labelmill": __version__,
             "source": self.source,
-            "preset": self.plan.preset,
-            "trial": self.plan.trial,
+            "preset": self.preset,
+            "trial": self.trial,
             "models": [asdict(weights) for weights in self.models.values()],
             "fitted": self.fitted,
             "settings": settings,
@@ -101,8 +139,9 @@ class Run(FlowRun[L]):
     """A run that labels."""
 
     # Set by planning.
+    plan: Plan
     published: Published
-    unplanned: Any  # an Arrow table of the samples that were rejected without being read
+    unplanned: "pa.Table"  # the samples that were rejected without being read
 
     @cached_property
     def pool(self) -> Pool:
@@ -110,3 +149,22 @@ class Run(FlowRun[L]):
         pool.needs_gpus = self.settings.preset != "cpu"
         pool.waits_for_a_store = any(map(files.is_remote, (self.source, self.output, self.cache)))
         return self.cleanup.enter_context(closing(pool))
+
+
+@dataclass(kw_only=True)
+class Outcome(ABC):
+    output: str
+    report: str
+    seconds: float
+    steps: dict[str, Timing]
+    notes: list[str]
+    pictures: list[tuple[str, str]] = field(repr=False)  # a data URL, and what it shows
+
+    @abstractmethod
+    def lines(self) -> list[str]:
+        """What the command prints."""
+
+
+def duration(seconds: float) -> str:
+    unit, length = next(((u, n) for u, n in (("days", 86400), ("h", 3600), ("min", 60)) if seconds >= 2 * n), ("s", 1))
+    return f"{seconds / length:.1f} {unit}"

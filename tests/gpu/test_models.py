@@ -8,25 +8,25 @@ from torch.utils._pytree import tree_map_only
 
 from benchmarks import random_models
 from benchmarks.plain import iou
-from labelmill.models import heads
-from labelmill.models.backbone import Backbone
 from labelmill.models.crf import refine
-from labelmill.models.device import Placement, check_gpu, describe_device
-from labelmill.models.grounding.box_embedding import Boxed, embed_boxes
-from labelmill.models.grounding.box_scorer import BoxScorer
-from labelmill.models.grounding.grounder import load_grounder, shortlist
+from labelmill.models.ground.box_embedding import Boxed, embed_boxes
+from labelmill.models.ground.box_scorer import BoxScorer
+from labelmill.models.ground.grounder import shortlist
+from labelmill.models.ground.load import load_grounder
 from labelmill.models.maskcut import maskcut
-from labelmill.models.proposals import Proposer
-from labelmill.models.ram.network import Architecture as RamArchitecture
-from labelmill.models.ram.network import Decoder
+from labelmill.models.ram.network import Decoder, RamArchitecture
 from labelmill.models.ram.quick import QuickDecoder
-from labelmill.models.recipes import CutRecipe, Pass
-from labelmill.models.scorer import Scorer
-from labelmill.models.training.learner import Learner, Optimisation
-from labelmill.models.weights import fetch_weights
+from labelmill.models.relabel import heads
+from labelmill.models.relabel.backbone import Backbone
+from labelmill.models.relabel.cuts import CutRecipe, Pass
+from labelmill.models.relabel.proposals import Proposer
+from labelmill.models.shared.device import Placement, check_gpu, describe_device
+from labelmill.models.shared.scorer import Scorer
+from labelmill.models.shared.weights import fetch_weights
+from labelmill.models.train.learner import Learner, Optimisation
 from labelmill.models.yolo_world.detector import Selection, detect
 from labelmill.models.yolo_world.folding import Folded
-from labelmill.models.yolo_world.network import Architecture, YoloWorld
+from labelmill.models.yolo_world.network import YoloArchitecture, YoloWorld
 from tests.gpu.simulation import waits_of
 
 pytestmark = pytest.mark.gpu
@@ -125,7 +125,7 @@ def test_scores_of_cropped_and_of_pooled_boxes(on_both, tmp_path, crops):
 
 def test_detections(on_both):
     def detections(device):
-        model, texts = YoloWorld(Architecture("N", "v1")), F.normalize(torch.randn(4, 512))
+        model, texts = YoloWorld(YoloArchitecture("N", "v1")), F.normalize(torch.randn(4, 512))
         for norm in (one for one in model.modules() if isinstance(one, torch.nn.BatchNorm2d)):
             norm.momentum = 1
         model(torch.from_numpy(np.stack(squares(96))).permute(0, 3, 1, 2) / 255, texts[None])  # sets its statistics
@@ -181,6 +181,6 @@ def test_the_gpu_is_usable_and_named():
 def test_the_labeler_learns():
     labels, model = np.arange(200) % 4, heads.Heads(5, 16, 32, 4).cuda()
     features = (torch.eye(16)[labels, None] + 0.1 * torch.randn(200, 2, 16)).half().numpy()
-    examples = heads.Examples(features, np.arange(200), labels, np.arange(200))
+    examples = heads.FeatureRows(features, np.arange(200), labels, np.arange(200))
     heads.train(model, examples, 5)
     assert heads.calibrate(model, examples) > 0.95

@@ -16,16 +16,16 @@ from PIL import Image
 from torch.nn import functional as F
 
 from labelmill.errors import BadSample, LabelmillError
-from labelmill.models import pooling
-from labelmill.models.backbone import Backbone
-from labelmill.models.boxes import crop
-from labelmill.models.cpu_shortcuts import Int8Linear, attend
-from labelmill.models.device import Placement, choose_placement
-from labelmill.models.region_scorer import RegionScorer
-from labelmill.models.scorer import Scorer
-from labelmill.models.teacher import DenseClassifier, pool_map, read_relabel_map
-from labelmill.models.weights import fetch_weights
-from labelmill.storage.images import padded_crop
+from labelmill.models.relabel.backbone import Backbone
+from labelmill.models.relabel.region_scorer import RegionScorer
+from labelmill.models.relabel.teacher import DenseClassifier, pool_map, read_relabel_map
+from labelmill.models.shared import pooling
+from labelmill.models.shared.boxes import crop
+from labelmill.models.shared.cpu_shortcuts import Int8Linear, attend
+from labelmill.models.shared.device import Placement, choose_placement
+from labelmill.models.shared.scorer import Scorer
+from labelmill.models.shared.weights import fetch_weights
+from labelmill.storage.images import Decoded, padded_crop
 from tests.helpers import photo
 
 CPU = Placement(torch.device("cpu"), torch.float32)
@@ -199,6 +199,8 @@ def test_the_default_precision_keeps_siglips_view_of_a_photo(siglip):
 @pytest.mark.parametrize("pad", [True, False])
 def test_a_crop_is_pillows(pad):
     image, box = photo("coffee"), (90, 40, 510, 250)
-    expected = padded_crop(image, box, 64) if pad else image.resize((64, 64), Image.Resampling.BOX, box)
+    expected = (
+        padded_crop(Decoded(image, image.size), box, 64) if pad else image.resize((64, 64), Image.Resampling.BOX, box)
+    )
     (found,) = crop(torch.from_numpy(np.array(image)), torch.tensor([box]) / torch.tensor(image.size * 2), 64, pad)
     assert (found.float() - torch.from_numpy(np.array(expected))).abs().mean() < 2

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from labelmill.errors import LabelmillError
-from labelmill.models.device import Placement
-from labelmill.models.grounding.grounder import Boxes, load_grounder, shortlist
-from labelmill.models.grounding.parser import find_parser
-from labelmill.models.grounding.phrases import PhraseFinder
-from labelmill.models.pooling import box_weights
-from labelmill.models.texts import TextMemo, kept_on_disk
+from labelmill.models.ground.grounder import Boxes, shortlist
+from labelmill.models.ground.load import load_grounder
+from labelmill.models.ground.parser import find_parser
+from labelmill.models.ground.phrases import PhraseFinder
+from labelmill.models.shared.device import Placement
+from labelmill.models.shared.pooling import box_weights
+from labelmill.models.shared.texts import TextMemo, kept_on_disk
 from tests.helpers import photo
 
 CPU = Placement(torch.device("cpu"), torch.float32)

@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 import torch
 
-from labelmill.models import heads
-from labelmill.models.evidence import Evidence, blend, name_masks
-from labelmill.models.labeler import Labeler
-from labelmill.tasks.relabel.training import select_masks
+from labelmill.models.relabel import heads
+from labelmill.models.relabel.evidence import Evidence, blend, name_masks
+from labelmill.models.relabel.labeler import Labeler
+from labelmill.tasks.relabel.train_labeler import select_masks
 
 
 def fitted(signal, hidden, folds=5):
     random = np.random.default_rng(0)
     labels = np.arange(120) % 4
     features = (random.normal(size=(120, 1, 64)) + signal * random.normal(size=(4, 1, 64))[labels]).astype(np.float16)
-    examples = heads.Examples(features, np.arange(120), labels, random.integers(1000, size=120))
+    examples = heads.FeatureRows(features, np.arange(120), labels, random.integers(1000, size=120))
     model = heads.Heads(folds, 64, hidden, 4)
     heads.train(model, examples, epochs=1)
     return model, heads.calibrate(model, examples), torch.from_numpy(features[:, 0])

@@ -7,10 +7,10 @@ from scipy import ndimage
 
 from benchmarks.plain import PlainRecipe, dense_crf, dense_maskcut, iou, resize_mask
 from labelmill.models.crf import on_device, refine
-from labelmill.models.flooding import _sweep, flood
 from labelmill.models.maskcut import cut_graph, maskcut
-from labelmill.models.patch_graph import dense_graph
-from labelmill.models.proposals import pixel_masks
+from labelmill.models.relabel.proposals import pixel_masks
+from labelmill.models.shared.flooding import _sweep, flood
+from labelmill.models.shared.patch_graph import dense_graph
 from tests.helpers import photo
 
 PHOTOS = ("chelsea", "coffee", "astronaut", "rocket")

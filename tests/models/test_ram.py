@@ -7,13 +7,13 @@ from torch.nn import functional as F
 
 from benchmarks.tagger import literal_decoder
 from labelmill.errors import LabelmillError
-from labelmill.models.ram.clusters import find_looks
 from labelmill.models.ram.importing import import_tagger, resize_table
-from labelmill.models.ram.network import Architecture, Decoder, Ram
+from labelmill.models.ram.network import Decoder, Ram, RamArchitecture
 from labelmill.models.ram.objective import asymmetric_loss
-from labelmill.models.ram.prompts import TEMPLATES
 from labelmill.models.ram.quick import QuickDecoder
 from labelmill.models.ram.thresholds import calibrate
+from labelmill.models.tags.clusters import cluster_tag
+from labelmill.models.tags.prompts import TEMPLATES
 from labelmill.settings.ram import RamSettings
 
 SWIN = {"architecture": "swin_large_patch4_window12_384", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -23,7 +23,7 @@ SWIN["arguments"] = {"embed_dim": 8, "depths": [1, 1, 2, 1], "num_heads": [1, 2,
 @pytest.fixture
 def decoder():
     torch.manual_seed(0)
-    decoder = Decoder(Architecture(None, text_width=32, width=64)).eval().requires_grad_(False)
+    decoder = Decoder(RamArchitecture(None, text_width=32, width=64)).eval().requires_grad_(False)
     for parameter in decoder.parameters():
         parameter += 0.1 * torch.randn_like(parameter)
     return decoder
@@ -32,7 +32,7 @@ def decoder():
 @pytest.fixture
 def tagger():
     torch.manual_seed(0)
-    return Ram(Architecture(SWIN, 96, 32, 64, caption_layers=3, words=50)).eval().requires_grad_(False)
+    return Ram(RamArchitecture(SWIN, 96, 32, 64, caption_layers=3, words=50)).eval().requires_grad_(False)
 
 
 def test_the_decoder_is_the_papers_formula_and_no_tag_sees_another(decoder):
@@ -152,14 +152,14 @@ def test_outliers_are_flagged_even_when_they_win_a_centre_and_both_looks_survive
     random = np.random.default_rng(planted)
     modes = np.repeat([0, 1, 2], [50, 50 - planted, planted])
     regions = F.normalize(torch.from_numpy(np.eye(16)[modes] + random.normal(0, 0.05, (100, 16)))).numpy()
-    looks = find_looks(regions)
+    looks = cluster_tag(regions)
     flagged = looks.distances(regions) > looks.limit
     assert flagged.sum() == 10 and flagged[modes == 2].all()
-    assert find_looks(regions[:19]) is None
+    assert cluster_tag(regions[:19]) is None
 
 
 def test_equal_regions_have_no_outliers():
-    looks = find_looks(np.ones((30, 4)))
+    looks = cluster_tag(np.ones((30, 4)))
     assert not (looks.distances(np.ones((1, 4))) > looks.limit).any()
 
 

@@ -10,15 +10,15 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou, complete_box_iou
 
 from labelmill.errors import LabelmillError
-from labelmill.models.device import choose_placement
-from labelmill.models.saving import read_foreign
+from labelmill.models.shared.device import choose_placement
+from labelmill.models.shared.saving import read_foreign
 from labelmill.models.yolo_world import augment, blocks
 from labelmill.models.yolo_world.augment import Scene
 from labelmill.models.yolo_world.detector import Selection, detect
 from labelmill.models.yolo_world.folding import Folded
 from labelmill.models.yolo_world.importing import import_detector, import_text_tower
 from labelmill.models.yolo_world.loss import Targets, assign, complete_iou, detection_losses
-from labelmill.models.yolo_world.network import Architecture, Outputs, YoloWorld, grid_points
+from labelmill.models.yolo_world.network import Outputs, YoloArchitecture, YoloWorld, grid_points
 from labelmill.models.yolo_world.onnx import Graph, OnnxNetwork, to_onnx
 
 PUBLISHED = {"S": (13_383_480, 12_759_864), "M": (29_065_294, 28_376_142), "L": (47_553_954, 46_832_034)}
@@ -27,7 +27,7 @@ PUBLISHED = {"S": (13_383_480, 12_759_864), "M": (29_065_294, 28_376_142), "L": 
 def detector(version="v2", **options):
     """With random statistics and biases, because the initial ones would hide a wrong folding."""
     torch.manual_seed(0)
-    model = YoloWorld(Architecture("N", version, **options)).eval().requires_grad_(False)
+    model = YoloWorld(YoloArchitecture("N", version, **options)).eval().requires_grad_(False)
     for name, tensor in model.state_dict().items():
         if name.endswith(("running_mean", "bias")):
             tensor += 0.2 * torch.randn_like(tensor)
@@ -47,7 +47,7 @@ def random_boxes(*shape, side=64):
 @pytest.mark.parametrize("size", PUBLISHED)
 def test_parameter_counts_are_the_published_ones(size):
     with torch.device("meta"):
-        models = [YoloWorld(Architecture(size, version)) for version in ("v1", "v2")]
+        models = [YoloWorld(YoloArchitecture(size, version)) for version in ("v1", "v2")]
     assert tuple(sum(one.numel() for one in model.parameters()) for model in models) == PUBLISHED[size]
 
 
@@ -230,7 +230,7 @@ def test_a_whole_pickled_model_gives_its_weights():
 def test_an_imported_text_tower_gives_what_transformers_does(tiny_clip):
     import transformers
 
-    from labelmill.models.weights import fetch_weights
+    from labelmill.models.shared.weights import fetch_weights
     from labelmill.models.yolo_world.texts import TextEncoder
 
     sizes = {"hidden_size": 32, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 1}

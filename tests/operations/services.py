@@ -9,8 +9,7 @@ import threading
 import httpx
 import psutil
 
-from labelmill.settings import FLOWS
-from tests.helpers import ROOT, all_ended, free_port, program, standalone_environment, wait_for
+from tests.helpers import BUILT_IN, ROOT, all_ended, free_port, program, standalone_environment, wait_for
 
 SECRET = "labelmill-test-secret-key"
 
@@ -122,7 +121,7 @@ class Served:
         log = self.folder / "serve.log"
         with log.open("w") as file:
             self.process = psutil.Popen(self.command, env=self.environment, stdout=file, stderr=file, cwd=self.folder)
-        wait_for(lambda: f"Serving {[*FLOWS][-1]}/default" in log.read_text() or self.process.poll() is not None)
+        wait_for(lambda: f"Serving {BUILT_IN[-1]}/default" in log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, log.read_text()
 
     def prefect(self, *arguments):

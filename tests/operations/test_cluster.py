@@ -9,12 +9,12 @@ import torch
 
 import labelmill
 from labelmill.errors import LabelmillError
-from labelmill.flows.launch import embedded_server
+from labelmill.flows.runtime.launch import embedded_server
 from labelmill.storage import files
-from labelmill.storage.index import Published
+from labelmill.storage.dataset.index import Published
+from labelmill.storage.dataset.verify import find_faults
 from labelmill.storage.sources import list_source
 from labelmill.storage.sources.options import ReadOptions
-from labelmill.storage.verify import find_faults
 from tests.helpers import (
     assert_accounts_for,
     batches,

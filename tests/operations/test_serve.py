@@ -14,11 +14,12 @@ from operator import attrgetter
 import psutil
 import pytest
 
-from labelmill.flows.demo import lay_out_photographs
-from labelmill.flows.peers import held_by_own_process, is_own_connection
-from labelmill.settings import FLOWS
+from labelmill.cli.demo import lay_out_photographs
+from labelmill.flows.runtime.peers import held_by_own_process, is_own_connection
+from labelmill.settings.registry import FLOWS
 from labelmill.settings.relabel import RelabelSettings
 from tests.helpers import (
+    BUILT_IN,
     ROOT,
     all_ended,
     cli,
@@ -118,7 +119,7 @@ def test_a_schedule_added_in_the_ui_runs_with_the_deployments_settings(served, p
 
 def test_no_form_has_a_null_default_a_switch_that_looks_off_or_a_field_without_help(served, page):
     deployments = served.api.post("/deployments/filter").json()
-    assert len(deployments) == len(FLOWS) + 4
+    assert len(deployments) == len(BUILT_IN) + 4
     for schema in (deployment["parameter_openapi_schema"] for deployment in deployments):
         assert '"default": null' not in json.dumps(schema)
         assert all(field["description"] for field in schema["properties"].values())

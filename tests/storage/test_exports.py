@@ -13,18 +13,18 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from labelmill.errors import LabelmillError
-from labelmill.storage.dataset import Dataset
-from labelmill.storage.exports import export
+from labelmill.pages.drawn_boxes import Annotations
+from labelmill.storage.dataset.index import encode_index
+from labelmill.storage.dataset.reader import Dataset
+from labelmill.storage.dataset.records import LabelledSample
+from labelmill.storage.exports.formats import export_dataset
 from labelmill.storage.images import encode_jpeg
-from labelmill.storage.index import encode_index
+from labelmill.storage.label_maps import map_path
 from labelmill.storage.samples import Sample
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.storage.spreadsheets import unguarded
-from labelmill.tasks.deciding import Labelled
-from labelmill.tasks.labeler.annotations import Annotations
-from labelmill.tasks.relabel.witnesses import map_path
-from labelmill.tasks.training.sources import list_examples
-from labelmill.tasks.writing import write_tar
+from labelmill.tasks.pipeline.tars import write_tar
+from labelmill.tasks.train.examples import list_examples
 from tests.helpers import snapshot
 
 CLASSES = ["dog", "=1+1", "<b>café</b>", 'a, "b"', "猫"]
@@ -54,7 +54,7 @@ def record_of(draw, name):
 def publish(folder, records):
     jpeg = encode_jpeg(Image.new("RGB", (WIDTH, HEIGHT)))
     (folder / "image.jpg").write_bytes(jpeg)
-    kept = [Labelled(Sample(one["id"], str(folder / "image.jpg"), len(jpeg)), None, one, []) for one in records]
+    kept = [LabelledSample(Sample(one["id"], str(folder / "image.jpg"), len(jpeg)), None, one, []) for one in records]
     written = write_tar(str(folder), "v1/0", kept, label_indices={}, threads=0, with_tar=True, advance=lambda _: None)
     index = {"labelmill_format": 1, "classes": CLASSES, "shardlist": [written.tar], "annotations": [written.table]}
     (folder / "index.json").write_bytes(encode_index(index))
@@ -85,8 +85,8 @@ def test_records_survive_shards_and_every_export(records):
         shard = webdataset.WebDataset(dataset.tar_url(0), shardshuffle=False)
         assert [record for _, record in dataset] == [json.loads(sample["json"]) for sample in shard] == records
         for name in ("coco", "goldg", "odvg", "yolo", "csv", "ram", "imagenet-tsv"):
-            export(dataset, name, f"{root}/{name}")
-        export(dataset, "csv", f"{root}/alone.csv")
+            export_dataset(dataset, name, f"{root}/{name}")
+        export_dataset(dataset, "csv", f"{root}/alone.csv")
         assert list(Path(scratch).iterdir()) == [root.parent] and list(root.parent.iterdir()) == [root]
 
         for name in ("coco", "goldg"):
@@ -134,9 +134,9 @@ def test_drawn_boxes_and_exports_never_replace_each_other(tmp_path):
     record = {"id": "a.jpg", "width": WIDTH, "height": HEIGHT, "captions": [], "labels": [], "regions": []}
     dataset = publish(tmp_path, [record])
     Annotations(drawn, CLASSES).save("a.jpg", (WIDTH, HEIGHT), [box])
-    export(dataset, "coco", exported)
+    export_dataset(dataset, "coco", exported)
     with pytest.raises(LabelmillError, match="not a labelmill export"):
-        export(dataset, "coco", drawn)
+        export_dataset(dataset, "coco", drawn)
     with pytest.raises(LabelmillError, match="did not write it"):
         Annotations(exported, CLASSES)
     assert Annotations(drawn, CLASSES).of("a.jpg") == [box]
@@ -173,31 +173,31 @@ def two_versions(tmp_path):
 )
 def test_an_export_with_an_edited_file_is_left_as_it_is(two_versions, tmp_path, name, output, edited):
     (first, second), output = two_versions, f"{tmp_path}/{output}"
-    export(first, name, output)
+    export_dataset(first, name, output)
     for path in list(tmp_path.glob(edited)):
         written = path.read_bytes()
         path.write_bytes(written + b"\n")
         before = snapshot(tmp_path)
         with pytest.raises(LabelmillError, match=f"{path.name} has changed since labelmill wrote it"):
-            export(second, name, output)
+            export_dataset(second, name, output)
         assert snapshot(tmp_path) == before
         path.write_bytes(written)
-    assert export(second, name, output).endswith("of 1 images") and snapshot(tmp_path) != before
+    assert export_dataset(second, name, output).endswith("of 1 images") and snapshot(tmp_path) != before
 
 
 def test_an_export_removes_its_own_leftovers_and_no_file_of_the_users(two_versions, tmp_path):
-    export(two_versions[0], "yolo", f"{tmp_path}/out")
+    export_dataset(two_versions[0], "yolo", f"{tmp_path}/out")
     added = [tmp_path / "out/labels/train" / name for name in ("mine.txt", f"{'0' * 20}.txt")]
     for path in added:
         path.write_text("0 0.5 0.5 1 1")
-    export(two_versions[1], "yolo", f"{tmp_path}/out")
+    export_dataset(two_versions[1], "yolo", f"{tmp_path}/out")
     assert all(map(Path.exists, added)) and len(list(tmp_path.glob("out/*/train/*"))) == 2 + len(added)
 
 
 def test_an_export_without_checksums_is_replaced_only_by_the_same(two_versions, tmp_path):
     """As labelmill 0.3.0 left them."""
-    export(two_versions[0], "yolo", f"{tmp_path}/out")
+    export_dataset(two_versions[0], "yolo", f"{tmp_path}/out")
     (tmp_path / "out/.labelmill-export").write_bytes(b"")
     with pytest.raises(LabelmillError, match="no checksum to show that it is unedited"):
-        export(two_versions[1], "yolo", f"{tmp_path}/out")
-    assert [export(dataset, "yolo", f"{tmp_path}/out")[0] for dataset in two_versions] == ["2", "1"]
+        export_dataset(two_versions[1], "yolo", f"{tmp_path}/out")
+    assert [export_dataset(dataset, "yolo", f"{tmp_path}/out")[0] for dataset in two_versions] == ["2", "1"]

@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 
 import labelmill
 from labelmill.errors import LabelmillError
-from labelmill.models.labeler import Labeler
-from labelmill.storage.verify import find_faults
+from labelmill.models.relabel.labeler import Labeler
+from labelmill.storage.dataset.verify import find_faults
 from labelmill.tasks.relabel.labeler_file import read_labeler
 
 FORMAT_1 = Path(__file__).parent / "format-1"

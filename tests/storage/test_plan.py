@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 
 from labelmill.storage.plan import Plan, load_plan, plan_shards, read_samples, save_plan
 from labelmill.storage.samples import Sample, to_table
-from labelmill.tasks.writing import deal_evenly
+from labelmill.tasks.pipeline.tars import split_into_tars
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 
 
 def planned(output, samples, limit=None, seed=0):
     shards = plan_shards(to_table(samples), output, load_plan(output), seed, limit, shard_size=8)
-    save_plan(Plan(output, "toy", "source", "cpu", [], shards, len(samples), False))
+    save_plan(Plan(output, "toy", "source", "cpu", False, [], shards, len(samples)))
     plan = load_plan(output)
     return {shard.name: read_samples(plan.url(shard)) for shard in plan.shards}
 
@@ -48,7 +48,8 @@ def test_a_trials_shards_are_part_of_the_whole_plan(tmp_path):
 def test_tars_are_even_and_take_every_sample_once(counts, megabytes):
     counts = dict(enumerate(counts))
     tars = [
-        [(name, i) for name, a, b in spans for i in range(a, b)] for spans in deal_evenly(counts, megabytes * 1e6, 1)
+        [(name, i) for name, a, b in spans for i in range(a, b)]
+        for spans in split_into_tars(counts, megabytes * 1e6, 1)
     ]
     assert [sample for tar in tars for sample in tar] == [
         (name, i) for name, count in counts.items() for i in range(count)

@@ -11,10 +11,10 @@ from sklearn.metrics import average_precision_score
 
 import labelmill
 from labelmill.errors import LabelmillError
-from labelmill.models.classifier import Batch, mixed, neighbour_entropy
-from labelmill.models.training.learner import Learner
-from labelmill.storage.saved import open_model
-from labelmill.tasks.evaluation.rankings import mean_ap
+from labelmill.models.classifier.network import ClassifierBatch, mixed, neighbour_entropy
+from labelmill.models.train.learner import Learner
+from labelmill.storage.model_file import open_model
+from labelmill.tasks.metrics.rankings import mean_ap
 from tests.helpers import command, train_here, weights_of
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
@@ -137,7 +137,9 @@ def test_a_bad_row_of_the_papers_tsv_is_named(pairs, tmp_path):
 @pytest.mark.parametrize("seed", range(6))
 def test_mixed_targets_are_each_images_share_of_the_pixels(seed):
     pixels = torch.tensor([0, 250], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 20, 30, 3)
-    batch = mixed(Batch(pixels, torch.tensor([[1.0, 0, 0.5], [0, 1, 0.5]])), 1, 1, np.random.default_rng(seed))
+    batch = mixed(
+        ClassifierBatch(pixels, torch.tensor([[1.0, 0, 0.5], [0, 1, 0.5]])), 1, 1, np.random.default_rng(seed)
+    )
     share = batch.pixels[0].float().mean().item() / 250
     assert batch.targets[0].tolist() == pytest.approx([1 - share, share, 0.5], abs=0.003)
 

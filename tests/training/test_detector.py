@@ -15,12 +15,12 @@ from safetensors.torch import load_file
 import labelmill
 from benchmarks.shapes import NAMES, make_shapes
 from labelmill.errors import LabelmillError
-from labelmill.models.device import choose_placement
+from labelmill.models.shared.device import choose_placement
 from labelmill.storage.boxes import iou
-from labelmill.storage.examples import Part
-from labelmill.storage.saved import open_model
-from labelmill.tasks.evaluation.detections import score_detections
-from labelmill.tasks.yolo_world.grounder import RunGrounder
+from labelmill.storage.model_file import open_model
+from labelmill.storage.sources.examples import SourceInfo
+from labelmill.tasks.metrics.detections import score_detections
+from labelmill.tasks.train.yolo_world.grounder import RunGrounder
 from tests.helpers import command, records, train_here, weights_of
 
 LEARNT = ["red square", "blue circle"]
@@ -130,7 +130,7 @@ def test_lvis_counts_a_false_box_only_where_its_class_is_known_to_be_absent():
         {"width": 50, "height": 50, "regions": [{"index": 0, "score": score, "box": [0, 0, 10, 10], "mask": None}]}
         for score in (0.5, 0.9)
     ]
-    part = Part("", ["a"], frequencies={"a": "r"})
+    part = SourceInfo("", ["a"], frequencies={"a": "r"})
     unknown, absent = (
         score_detections(part, ["a"], [example([[0, 0, 10, 10]], []), example([], known)], found)
         for known in ([], ["a"])

@@ -10,8 +10,8 @@ import pytest
 import torch
 from torch import distributed, nn
 
-from labelmill.models.training.shared_norm import SharedBatchNorm
-from labelmill.tasks.training.launching import default_workers
+from labelmill.models.train.shared_norm import SharedBatchNorm
+from labelmill.tasks.train.ray_train import default_workers
 from tests.helpers import all_ended, listening_addresses, standalone_environment, train_here, wait_for, weights_of
 from tests.training.test_classifier import make_pairs
 

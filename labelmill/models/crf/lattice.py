@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelmill.models.cpu_kernels import inlined, kernel
 from labelmill.models.crf.terms import AXIS_HASH, CORNERS, SCALES, STEP_HASH
+from labelmill.models.shared.cpu_kernels import inlined, kernel
 
 
 class Lattice(NamedTuple):

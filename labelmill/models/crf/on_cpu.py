@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from labelmill.models.cpu_kernels import kernel
 from labelmill.models.crf.lattice import Lattice, blur, build_lattice, gather, splat
 from labelmill.models.crf.terms import APPEARANCE_WEIGHT, RADIUS, SMOOTH_WEIGHT, STEPS, TAPS, smooth_normaliser
+from labelmill.models.shared.cpu_kernels import kernel
 
 # Most pixels are soon certain. Past this logit, a pixel's appearance term is read again only in the full steps.
 _CERTAIN = 8.0

@@ -9,14 +9,14 @@ from torch.nn import functional as F
 
 from labelmill.models.crf import terms
 from labelmill.models.crf.terms import CORNERS
-from labelmill.models.device import upload
+from labelmill.models.shared.device import upload
 
 _IMAGE_HASH = 0x2545F4914F6CDD1D
 
 
 def solve(images: Tensor, masks: Tensor) -> Tensor:
     """images: uint8 [B, H, W, 3]; masks: bool [B, R, H, W]."""
-    lattice = _Lattice(images)
+    lattice = _BatchLattice(images)
     down, across = (_smoothing(length, masks.device) for length in masks.shape[2:])
     unary = masks.transpose(0, 1).contiguous() * 2.0 - 1
     logits = unary
@@ -35,7 +35,7 @@ def _smoothing(length: int, device: torch.device) -> Tensor:
     return upload(taps * np.outer(scale, scale), device)
 
 
-class _Lattice:
+class _BatchLattice:
     def __init__(self, images: Tensor) -> None:
         hashes, self._weights = _enclose(images)
         vertices, corners = hashes.flatten().unique(return_inverse=True)
@@ -48,8 +48,8 @@ class _Lattice:
 
     def filter(self, values: Tensor) -> Tensor:
         """The Gaussian over position and colour, of each row of float [R, pixels]."""
-        shares = (values[:, None] * self._weights).flatten(1)
-        held = values.new_zeros(len(values), self._size).index_add_(1, self._corners, shares)
+        fractions = (values[:, None] * self._weights).flatten(1)
+        held = values.new_zeros(len(values), self._size).index_add_(1, self._corners, fractions)
         for pairs in self._neighbours:
             held = held.add(held[:, pairs].sum(1), alpha=0.5)
         return held.index_select(1, self._corners).view(len(values), CORNERS, -1).mul_(self._weights).sum(1)
@@ -67,7 +67,8 @@ def _enclose(images: Tensor) -> tuple[Tensor, Tensor]:
     nearest = (elevated + 0.5).floor_()
     offset = elevated - nearest
     # Of two equal offsets, the earlier axis counts as the larger.
-    ahead = torch.where(upload(axis > axis.T, device)[..., None], offset >= offset[:, None], offset > offset[:, None])
+    later = upload(axis > axis.T, device)[..., None]
+    ahead = torch.where(later, offset >= offset[:, None], offset > offset[:, None])
     place = ahead.sum(1, dtype=torch.int32) + nearest.sum(0).int()
     wrap = (place < 0).int() - (place >= CORNERS).int()
     rank = (CORNERS - 1 - place - CORNERS * wrap).long()

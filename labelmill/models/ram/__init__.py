@@ -1,0 +1,1 @@
+"""The open-set tagger RAM. Start with `network`, and then `objective`."""

@@ -35,7 +35,7 @@ class _Bert(nn.Module):
 
 
 class Captioner(nn.Module):
-    """The interaction encoder's first two layers are the tag decoder's, which callers hand in as `shared`."""
+    """The caption branch. Its interaction encoder's first two layers are the tag decoder's, passed as `shared`."""
 
     def __init__(self, words: int, width: int, image_width: int, layers: int) -> None:
         super().__init__()

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from labelmill.errors import LabelmillError
-from labelmill.models.ram.network import Architecture, Ram
-from labelmill.models.saving import load_exactly
+from labelmill.models.ram.network import Ram, RamArchitecture
+from labelmill.models.shared.saving import load_exactly
 
 _TABLE = "relative_position_bias_table"
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -67,7 +67,7 @@ def import_tagger(weights: dict[str, Tensor]) -> tuple[Ram, Tensor]:
     encoder = {"architecture": "swin_large_patch4_window12_384", "arguments": arguments, **_IMAGENET}
     layers = sum(bool(re.fullmatch(r"captioner\.writer\.attentions\.\d+\.out\.bias", name)) for name in renamed)
     side, words = 16 * (math.isqrt(len(tables[0])) + 1), len(renamed.get("captioner.writer.words.weight", ()))
-    model = Ram(Architecture(encoder, side, text_width, width, layers, words))
+    model = Ram(RamArchitecture(encoder, side, text_width, width, layers, words))
     load_exactly(model, renamed)
     return model.eval(), queries
 

@@ -34,11 +34,8 @@ class CrossLayer(nn.Module):
     def __init__(self, width: int, context_width: int) -> None:
         super().__init__()
         self.cross = Attention(width, context_width)
-        self.expand, self.shrink, self.norm = (
-            nn.Linear(width, 4 * width),
-            nn.Linear(4 * width, width),
-            layer_norm(width),
-        )
+        self.expand, self.shrink = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.norm = layer_norm(width)
 
     def forward(self, x: Tensor, context: Tensor, heads: int) -> Tensor:
         x = self.cross(x, context, heads)
@@ -46,7 +43,7 @@ class CrossLayer(nn.Module):
 
 
 def initialise(module: nn.Module) -> None:
-    """BERT's 0.02 at BERT's width, and more for a narrower layer."""
+    """Initialise weights with BERT's deviation of 0.02 at BERT's width, and a larger one for a narrower layer."""
     if isinstance(module, nn.Linear | nn.Embedding):
         nn.init.normal_(module.weight, std=0.02 * max(1, 768 / module.weight.shape[1]) ** 0.5)
     if isinstance(module, nn.Linear):

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from labelmill.models.pretrained import Normalise, build_timm
 from labelmill.models.ram.captioner import Captioner
 from labelmill.models.ram.layers import CrossLayer, initialise
+from labelmill.models.shared.pretrained import Normalise, build_timm
 
 _HEADS = 4
 
 
 @dataclass(frozen=True)
-class Architecture:
+class RamArchitecture:
     encoder: dict[str, Any] | None  # a timm model; without one, the tokens are the scorer's views of the image
     side: int = 224
     text_width: int = 512
@@ -25,13 +25,12 @@ class Architecture:
 
 
 class ImageEncoder(nn.Module):
-    def __init__(self, architecture: Architecture, folder: str | None) -> None:
+    def __init__(self, architecture: RamArchitecture, folder: str | None) -> None:
         super().__init__()
         described, side = architecture.encoder or {}, architecture.side
         swin = {"img_size": side, "window_size": side // 32, "drop_path_rate": 0.1}
-        self.body = build_timm(
-            described, folder, num_classes=0, **(swin if "swin_" in described["architecture"] else {})
-        )
+        options = swin if "swin_" in described["architecture"] else {}
+        self.body = build_timm(described, folder, num_classes=0, **(options))
         self.project = nn.Linear(self.body.num_features, architecture.text_width)
         self.normalise = Normalise(described)
 
@@ -44,7 +43,7 @@ class ImageEncoder(nn.Module):
 
 
 class ZeroShot(nn.Module):
-    """What the scorer itself thinks of a tag, on the whole image and in its best windows. The decoder corrects it."""
+    """The scorer's own logit for a tag, on the whole image and in its best windows. The decoder corrects it."""
 
     typical: Tensor  # the query that the others are measured from
 
@@ -61,7 +60,7 @@ class ZeroShot(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: RamArchitecture) -> None:
         super().__init__()
         width, text_width = architecture.width, architecture.text_width
         self.queries = nn.Linear(text_width, width)
@@ -71,7 +70,7 @@ class Decoder(nn.Module):
 
     @torch.no_grad()
     def spread(self, queries: Tensor) -> None:
-        """Text vectors are nearly parallel. Start the first layer so that it brings out how these differ."""
+        """Initialise the first layer to magnify the differences between queries, which are nearly parallel."""
         mean = queries.mean(0).to(self.queries.weight)
         nn.init.normal_(self.queries.weight, std=0.5 / max(0.05, (queries.to(mean) - mean).norm(dim=1).mean().item()))
         self.queries.bias.copy_(-self.queries.weight @ mean)
@@ -86,7 +85,7 @@ class Decoder(nn.Module):
 
 
 class Ram(nn.Module):
-    def __init__(self, architecture: Architecture, encoder_folder: str | None = None) -> None:
+    def __init__(self, architecture: RamArchitecture, encoder_folder: str | None = None) -> None:
         super().__init__()
         self.architecture = architecture
         self.encoder = ImageEncoder(architecture, encoder_folder) if architecture.encoder else None

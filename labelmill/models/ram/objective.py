@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from labelmill.models.ram.network import Ram
-from labelmill.models.training.group import mean_over_workers
-from labelmill.models.training.learner import Objective
+from labelmill.models.train.group import mean_over_workers
+from labelmill.models.train.learner import Objective
 
 _NEGATIVE_FOCUS, _CLIP = 7, 0.05
 
 
-class Batch(NamedTuple):
+class TaggerBatch(NamedTuple):
     seen: Tensor  # uint8 pixels [B, H, W, 3], or the scorer's views [B, V, D]
     targets: Tensor  # bool [B, C]
     tags: Tensor | None = None  # word pieces [B, L] of the drawn caption's tags
@@ -22,7 +22,7 @@ class Batch(NamedTuple):
 
 
 def asymmetric_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Per tag (Ridnik et al., 2021). An easy negative costs nothing, and so does little harm if it is a missed tag."""
+    """The asymmetric loss per tag (Ridnik et al., 2021). An easy negative, such as a missed tag, costs nothing."""
     logits = logits.float()
     margin = (logits.sigmoid() - _CLIP).clamp(min=0)
     return -torch.where(targets, F.logsigmoid(logits), margin.detach() ** _NEGATIVE_FOCUS * torch.log1p(-margin))
@@ -39,7 +39,7 @@ class Tagging(Objective):
         self.model, self._teacher, self._prompt = model, teacher, prompt
         self.register_buffer("queries", queries)
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, batch: TaggerBatch) -> dict[str, Tensor]:
         model = self.model
         tokens = model.tokens(batch.seen)
         logits = model.decoder(tokens, self.queries) + model.prior(batch.seen, self.queries)
@@ -48,11 +48,8 @@ class Tagging(Objective):
         losses = {"tag": tagging}
         if model.captioner is not None and batch.tags is not None and batch.captions is not None:
             caption = model.captioner.loss(tokens, batch.tags, batch.captions, self._prompt, model.decoder.layers)
-            losses = {
-                "caption": caption,
-                "scaled tag": (caption / summed.clamp(min=1e-6)).detach() * summed,
-                "_tag": tagging,
-            }
+            scaled = (caption / summed.clamp(min=1e-6)).detach() * summed
+            losses = {"caption": caption, "scaled tag": scaled, "_tag": tagging}
         if self._teacher:
             losses["distillation"] = F.l1_loss(tokens[:, 0].float(), self._teacher(batch.seen).float())
         return losses

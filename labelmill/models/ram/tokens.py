@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from labelmill.models.ram.captioner import LENGTH, PROMPT
-from labelmill.models.weights import fetch_tokenizer
+from labelmill.models.shared.weights import fetch_tokenizer
 
 _MOST_WORDS = 30
 

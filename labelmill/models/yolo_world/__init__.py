@@ -1,0 +1,1 @@
+"""The open-vocabulary detector YOLO-World. Start with `network`, and then `loss`."""

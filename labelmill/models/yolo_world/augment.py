@@ -58,9 +58,9 @@ def _survives(whole: np.ndarray, cut: np.ndarray) -> np.ndarray:
 
 def blend(first: Scene, second: Scene, random: Generator) -> Scene:
     """MixUp."""
-    share = random.beta(32, 32)
+    fraction = random.beta(32, 32)
     boxes, texts, masks = (None if a is None else np.concatenate([a, b]) for a, b in zip(first[1:], second[1:]))
-    return Scene(cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0), boxes, texts, masks)  # type: ignore[arg-type]
+    return Scene(cv2.addWeighted(first.pixels, fraction, second.pixels, 1 - fraction, 0), boxes, texts, masks)  # type: ignore[arg-type]
 
 
 def recolour(pixels: np.ndarray, random: Generator) -> np.ndarray:
@@ -95,6 +95,5 @@ def online_vocabulary(
     distinct = drawn[np.sort(np.unique(drawn, return_index=True)[1])][:size]
     vocabulary = random.permutation(np.pad(distinct, (0, size - len(distinct)), constant_values=blank)).astype(int)
     kept, places = (scene.texts[:, None] == vocabulary).nonzero()
-    return Scene(
-        scene.pixels, scene.boxes[kept], places, None if scene.masks is None else scene.masks[kept]
-    ), vocabulary
+    kept_masks = None if scene.masks is None else scene.masks[kept]
+    return Scene(scene.pixels, scene.boxes[kept], places, kept_masks), vocabulary

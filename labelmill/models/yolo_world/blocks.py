@@ -106,5 +106,5 @@ class ImagePooling(nn.Module):
 
 def _ninths(x: Tensor) -> Tensor:
     """Adaptive max-pooling to 3 x 3, which ONNX lacks for sides that 3 does not divide. Returns [B, 9, C]."""
-    down, across = ([slice(i * side // 3, -(-(i + 1) * side // 3)) for i in range(3)] for side in x.shape[2:])
+    down, across = ([slice(i * side // 3, ((i + 1) * side + 2) // 3) for i in range(3)] for side in x.shape[2:])
     return torch.stack([x[:, :, rows, columns].amax((2, 3)) for rows in down for columns in across], 1)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labelmill.models.boxes import among_first, by_image, suppress, within
-from labelmill.models.device import upload
+from labelmill.models.shared.boxes import among_first, by_image, suppress, within
+from labelmill.models.shared.device import upload
 from labelmill.models.yolo_world.augment import GREY
 from labelmill.models.yolo_world.network import STRIDES, Outputs, decode_boxes, grid_points
 
@@ -18,7 +18,7 @@ _CANDIDATES = 30_000
 
 
 class Detections(NamedTuple):
-    boxes: Tensor  # float [N, 4], as shares of the picture's width and height; best first
+    boxes: Tensor  # float [N, 4], as fractions of the picture's width and height; best first
     scores: Tensor  # float [N]
     texts: Tensor  # long [N]
     masks: Tensor | None  # bool [N, H, W] over the resized picture
@@ -45,7 +45,7 @@ def as_input(pixels: Tensor, like: Tensor) -> Tensor:
 def detect(
     network: Callable[..., Outputs], like: Tensor, pictures: Sequence[np.ndarray], selection: Selection, *more: Tensor
 ) -> list[Detections]:
-    """Each picture is padded to the next multiple of 32 and no further, so none depends on the others' shapes.
+    """Find boxes. Each picture is padded only to the next multiple of 32, so none depends on the others' shapes.
 
     `more` have a row per picture, and go to the network with it.
     """
@@ -69,7 +69,7 @@ def detect(
 def _select(
     outputs: Outputs, centres: Tensor, strides: Tensor, frames: Sequence[tuple[int, ...]], selection: Selection
 ) -> Iterator[Detections]:
-    """Few points have any score worth a sigmoid, so only those are decoded."""
+    """Choose each picture's boxes. Few points score high enough to matter, so only those are decoded."""
     floor = torch.tensor(selection.threshold).logit().clamp(min=-1e30).item()  # minus infinity stands for no text
     images, points = (outputs.logits.amax(2).float() >= floor).nonzero(as_tuple=True)
     logits = outputs.logits[images, points].float()
@@ -83,12 +83,12 @@ def _select(
 
     boxes = decode_boxes(outputs.sides[images, points], centres[points], strides[points])
     origins, sizes = upload(frames, boxes.device)[images].split(2, 1)
-    shares = ((boxes - origins.repeat(1, 2)) / sizes.repeat(1, 2)).clamp(0, 1)
+    fractions = ((boxes - origins.repeat(1, 2)) / sizes.repeat(1, 2)).clamp(0, 1)
     kept = suppress(boxes, logits, texts * len(frames) + images, selection.nms_iou)
-    kept = kept[(shares[kept, 2:] > shares[kept, :2]).all(1)]
+    kept = kept[(fractions[kept, 2:] > fractions[kept, :2]).all(1)]
     kept = kept[among_first(images[kept], selection.most)]
 
-    fields = [field[kept].cpu() for field in (shares, logits.sigmoid(), texts)]
+    fields = [field[kept].cpu() for field in (fractions, logits.sigmoid(), texts)]
     for image, own in enumerate(by_image(images[kept].cpu(), len(frames))):
         masks = None
         if outputs.coefficients is not None and outputs.prototypes is not None:

@@ -21,7 +21,7 @@ class _Constant(nn.Module):
         return self.value
 
 
-class _Classifier(nn.Module):
+class _FoldedClassHead(nn.Module):
     """The last convolution, the norm and the texts as one matrix. The length that v1 divides by is not linear."""
 
     def __init__(self, contrast: Contrast, texts: Tensor) -> None:
@@ -64,7 +64,7 @@ class Folded(nn.Module):
         for layer in model.neck.layers[: 2 if model.neck.pooling is not None else None]:
             if (guide := layer.gate.guide) is not None:
                 layer.gate.guide = _Constant(guide(texts[None]))
-        model.contrasts = nn.ModuleList(_Classifier(contrast, texts[:scored]) for contrast in model.contrasts)  # type: ignore[arg-type]
+        model.contrasts = nn.ModuleList(_FoldedClassHead(contrast, texts[:scored]) for contrast in model.contrasts)  # type: ignore[arg-type]
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Outputs:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from labelmill.errors import LabelmillError
-from labelmill.models.saving import load_exactly, under
-from labelmill.models.yolo_world.network import SIZES, Architecture, YoloWorld
+from labelmill.models.shared.saving import load_exactly, under
+from labelmill.models.yolo_world.network import SIZES, YoloArchitecture, YoloWorld
 
 _OFFICIAL = [
     (r"^backbone\.image_model\.stage4\.2\.conv1", "backbone.pyramid.split"),
@@ -85,7 +85,7 @@ def import_detector(weights: dict[str, Tensor]) -> YoloWorld:
     except (KeyError, StopIteration):
         raise LabelmillError("The checkpoint is not a YOLO-World of size S, M, L or X.") from None
     fusion, masks = ("neck.layers.0.gate.bias" in renamed), ("masks.prototypes.0.conv.weight" in renamed)
-    model = YoloWorld(Architecture(size, "v1" if v1 else "v2", text_width, fusion, masks))
+    model = YoloWorld(YoloArchitecture(size, "v1" if v1 else "v2", text_width, fusion, masks))
     load_exactly(model, renamed)
     return model.eval()
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labelmill.models.boxes import within
-from labelmill.models.training.group import mean_over_workers
+from labelmill.models.shared.boxes import within
+from labelmill.models.train.group import mean_over_workers
 from labelmill.models.yolo_world.network import BINS, Outputs, decode_boxes, grid_points
 
 _TOP_POINTS, _ALPHA, _BETA = 10, 0.5, 6
@@ -17,7 +17,7 @@ _SAME_BOX = 0.03  # how far its edges may differ, as a share of its sides
 
 
 class Targets(NamedTuple):
-    """Padded to G boxes per image with boxes of no size."""
+    """The true boxes of a batch, padded to G per image with boxes of no size."""
 
     boxes: Tensor  # float [B, G, 4], in pixels
     texts: Tensor  # long [B, G], into each image's vocabulary
@@ -60,20 +60,15 @@ def assign(logits: Tensor, boxes: Tensor, centres: Tensor, targets: Targets) -> 
     claimed = torch.zeros_like(inside).scatter_(2, best, True) & inside
     image, point = claimed.any(1).nonzero(as_tuple=True)
     box = overlaps[image, :, point].masked_fill(~claimed[image, :, point], -1).argmax(1)
-    overlap, alignment, owner = (
-        overlaps[image, box, point],
-        alignments[image, box, point],
-        image * inside.shape[1] + box,
-    )
-    top_overlap, top_alignment = (
-        one.new_zeros(inside.shape[:2].numel()).scatter_reduce_(0, owner, one, "amax")[owner]
-        for one in (overlap, alignment)
-    )
+    overlap, alignment = overlaps[image, box, point], alignments[image, box, point]
+    owner = image * inside.shape[1] + box
+    top_overlap = overlap.new_zeros(inside.shape[:2].numel()).scatter_reduce_(0, owner, overlap, "amax")[owner]
+    top_alignment = alignment.new_zeros(inside.shape[:2].numel()).scatter_reduce_(0, owner, alignment, "amax")[owner]
     return Positives(image, point, box, alignment * top_overlap / (top_alignment + _EPS))
 
 
 def detection_losses(outputs: Outputs, targets: Targets, side: int) -> dict[str, Tensor]:
-    """Per image, so their sum is the paper's loss over the total batch size."""
+    """The losses per image, so that their sum is the paper's loss over the total batch size."""
     centres, strides = grid_points(side, side, outputs.logits.device)
     positives = assign(outputs.logits, decode_boxes(outputs.sides.detach(), centres, strides), centres, targets)
     image, point, box, quality = positives
@@ -87,11 +82,8 @@ def detection_losses(outputs: Outputs, targets: Targets, side: int) -> dict[str,
     distances = (torch.cat([centres - truths[:, :2], truths[:, 2:] - centres], 1) / strides).clamp(0, BINS - 1.01)
     neighbours = (1 - (distances[..., None] - torch.arange(BINS, device=sides.device)).abs()).clamp(min=0)
     focal = -(neighbours * sides.log_softmax(2)).sum(2).mean(1)
-    losses = {
-        "contrastive": 0.5 * contrastive / total,
-        "iou": 7.5 * (weights * (1 - iou)).sum(),
-        "dfl": 1.5 * (weights * focal).sum(),
-    }
+    iou_loss = 7.5 * (weights * (1 - iou)).sum()
+    losses = {"contrastive": 0.5 * contrastive / total, "iou": iou_loss, "dfl": 1.5 * (weights * focal).sum()}
     return losses if targets.masks is None else losses | {"mask": _mask_loss(outputs, targets, positives)}
 
 
@@ -100,9 +92,8 @@ def _names_of_boxes(targets: Targets, vocabulary: int) -> Tensor:
     boxes = targets.boxes[:, :, None]
     slack = _SAME_BOX * (boxes[..., 2:] - boxes[..., :2]).tile(2)
     same = ((boxes - targets.boxes[:, None]).abs() <= slack).all(3).float()
-    return same.new_zeros(*same.shape[:2], vocabulary).scatter_reduce_(
-        2, targets.texts[:, None].expand_as(same), same, "amax"
-    )
+    columns = targets.texts[:, None].expand_as(same)
+    return same.new_zeros(*same.shape[:2], vocabulary).scatter_reduce_(2, columns, same, "amax")
 
 
 def _mask_loss(outputs: Outputs, targets: Targets, positives: Positives) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from labelmill.models.pretrained import Normalise, build_timm
+from labelmill.models.shared.pretrained import Normalise, build_timm
 from labelmill.models.yolo_world.blocks import Conv, CspLayer, Gate, ImagePooling, PyramidPooling, batch_norm, cells
 
 STRIDES = (8, 16, 32)
@@ -26,7 +26,7 @@ SIZES = {
 
 
 @dataclass(frozen=True)
-class Architecture:
+class YoloArchitecture:
     size: str = "S"
     version: str = "v2"
     text_width: int = 512
@@ -69,7 +69,7 @@ class TimmBackbone(nn.Module):
         self.normalise = Normalise(described, white=1)
 
     def freeze_early_layers(self) -> None:
-        """Up to the first map that the neck takes. They know edges already, and are the dearest to train."""
+        """Freeze the layers before the neck's first map. They know edges already, and cost most to train."""
         last = self.body.feature_info.module_name(0).replace(".", "_")
         for name, layer in self.body.named_children():
             layer.requires_grad_(False)
@@ -81,14 +81,14 @@ class TimmBackbone(nn.Module):
 
 
 class Neck(nn.Module):
-    def __init__(self, inputs: list[int], widths: tuple[int, ...], repeats: int, architecture: Architecture) -> None:
+    def __init__(
+        self, inputs: list[int], widths: tuple[int, ...], repeats: int, architecture: YoloArchitecture
+    ) -> None:
         super().__init__()
         (c3, c4, c5), (p3, p4, p5) = inputs, widths
         text_width = architecture.text_width if architecture.fusion else None
-        self.layers = nn.ModuleList(
-            CspLayer(joined, outputs, repeats, Gate(outputs // 2, text_width))
-            for joined, outputs in ((c5 + c4, p4), (p4 + c3, p3), (p3 + p4, p4), (p4 + c5, p5))
-        )
+        sizes = ((c5 + c4, p4), (p4 + c3, p3), (p3 + p4, p4), (p4 + c5, p5))
+        self.layers = nn.ModuleList(CspLayer(joined, out, repeats, Gate(out // 2, text_width)) for joined, out in sizes)
         self.down = nn.ModuleList(Conv(channels, channels, 3, 2) for channels in (p3, p4))
         self.pooling = ImagePooling([p3, p4, c5], text_width) if text_width and architecture.version == "v1" else None
 
@@ -105,7 +105,7 @@ class Neck(nn.Module):
 class Contrast(nn.Module):
     """Embeds each point, and compares it with the texts: after a BatchNorm in v2, by cosine in v1."""
 
-    def __init__(self, hidden: int, architecture: Architecture, stride: int) -> None:
+    def __init__(self, hidden: int, architecture: YoloArchitecture, stride: int) -> None:
         super().__init__()
         v2 = architecture.version == "v2"
         self.embed = nn.Conv2d(hidden, architecture.text_width, 1)
@@ -139,7 +139,7 @@ class MaskHead(nn.Module):
 
 
 class YoloWorld(nn.Module):
-    def __init__(self, architecture: Architecture, backbone_folder: str | None = None) -> None:
+    def __init__(self, architecture: YoloArchitecture, backbone_folder: str | None = None) -> None:
         """`backbone_folder` holds the weights that a timm backbone starts from."""
         super().__init__()
         self.architecture = architecture
@@ -158,7 +158,7 @@ class YoloWorld(nn.Module):
 
     @torch.no_grad()
     def start_from_priors(self) -> None:
-        """The paper's first boxes are 15 strides wide. They hardly overlap a small object, which then teaches nothing.
+        """Start with small boxes. The paper's are 15 strides wide, and hardly overlap a small object.
 
         These are about three wide, and their scores are neither as low nor as slow to move.
         """

@@ -7,20 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from labelmill.models.training.learner import Objective
+from labelmill.models.train.learner import Objective
 from labelmill.models.yolo_world.augment import Scene
 from labelmill.models.yolo_world.detector import as_input
 from labelmill.models.yolo_world.loss import Targets, detection_losses
 from labelmill.models.yolo_world.network import YoloWorld
 
 
-class Batch(NamedTuple):
+class DetectorBatch(NamedTuple):
     pixels: Tensor  # uint8 [B, H, W, 3]
     vocabularies: Tensor  # long [B, C], into all texts
     targets: Targets
 
 
-def collate(samples: Sequence[tuple[Scene, np.ndarray, float]]) -> Batch:
+def collate(samples: Sequence[tuple[Scene, np.ndarray, float]]) -> DetectorBatch:
     """Each sample is a scene, its vocabulary, and its lambda."""
     scenes, vocabularies, exact = zip(*samples)
     most = max(1, *(len(scene.boxes) for scene in scenes))
@@ -36,7 +36,7 @@ def collate(samples: Sequence[tuple[Scene, np.ndarray, float]]) -> Batch:
         None if scenes[0].masks is None else padded([scene.masks > 127 for scene in scenes]),
     )
     pixels = torch.from_numpy(np.stack([scene.pixels for scene in scenes]))
-    return Batch(pixels, torch.from_numpy(np.stack(vocabularies)), targets)
+    return DetectorBatch(pixels, torch.from_numpy(np.stack(vocabularies)), targets)
 
 
 class Detection(Objective):
@@ -48,7 +48,7 @@ class Detection(Objective):
     def rate_factor(self, name: str) -> float:
         return next((factor for start, factor in self._rate_factors.items() if name.startswith(start)), 1.0)
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, batch: DetectorBatch) -> dict[str, Tensor]:
         texts = self.texts(batch.vocabularies).float()
         outputs = self.model(as_input(batch.pixels, texts), texts)
         with torch.autocast(texts.device.type, enabled=False):

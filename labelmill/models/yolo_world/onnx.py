@@ -11,7 +11,7 @@ from labelmill.models.yolo_world.network import STRIDES, Outputs, decode_boxes, 
 
 
 class Graph(nn.Module):
-    """`decoded`, it gives scores [B, P, C] and pixel boxes [B, P, 4] in place of the raw logits and sides."""
+    """A detector for export. If `decoded`, it gives scores [B, P, C] and pixel boxes [B, P, 4], and else logits."""
 
     def __init__(self, folded: Folded, decoded: bool) -> None:
         super().__init__()
@@ -24,11 +24,8 @@ class Graph(nn.Module):
         logits, sides, *rest = self.folded(images)[: len(self.names)]
         if not self._decoded:
             return logits, sides, *rest
-        return (
-            logits.sigmoid(),
-            decode_boxes(sides, *grid_points(images.shape[2], images.shape[3], images.device)),
-            *rest,
-        )
+        grid = grid_points(images.shape[2], images.shape[3], images.device)
+        return (logits.sigmoid(), decode_boxes(sides, *grid), *rest)
 
 
 def to_onnx(graph: Graph, side: int, any_shape: bool = False, metadata: dict[str, str] | None = None) -> bytes:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from labelmill.models.device import Placement
-from labelmill.models.scorer import Scorer, encode_tokens
-from labelmill.models.weights import Weights
+from labelmill.models.shared.device import Placement
+from labelmill.models.shared.scorer import Scorer, encode_tokens
+from labelmill.models.shared.weights import Weights
 
 BLANK = ""  # training pads with it, so the neck expects one among the texts
 

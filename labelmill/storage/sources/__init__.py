@@ -1,4 +1,4 @@
-"""Tell what kind of source a location is, and list its samples without reading an image."""
+"""Readers of every kind of source. Start with `list_source` below; `examples` reads labelled sets for training."""
 
 import json
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
+from labelmill.storage.dataset.index import is_dataset
 from labelmill.storage.deadlines import unless_it_hangs
-from labelmill.storage.index import is_dataset
 from labelmill.storage.samples import MAX_FILE_BYTES, Sample, from_table, to_table
 from labelmill.storage.sources import annotated, archives, folders, tables
 from labelmill.storage.sources.class_names import named
@@ -20,8 +20,8 @@ from labelmill.storage.sources.options import ReadOptions
 
 @unless_it_hangs
 def check_source(source: str) -> files.Entry | None:
-    """None stands for a pattern of tars."""
-    entry = files.describe(source, patience=0)  # at the start, silence more likely means a wrong address
+    """Raise unless the source exists. Returns its entry, or None for a pattern of tars."""
+    entry = files.describe(source, retry_seconds=0)  # at the start, silence more likely means a wrong address
     if entry is None and not archives.is_pattern(source):
         raise LabelmillError(f"The source {source} does not exist.")
     return entry
@@ -53,9 +53,8 @@ def _samples(source: str, options: ReadOptions) -> Iterator[Sample]:
         return tables.read_table(entry, entry.name, options)
     if source.lower().endswith(".json"):
         return annotated.read_coco(source, options)
-    raise LabelmillError(
-        f"The source {source} is not a folder, a tar, COCO JSON or a table ({', '.join(tables.SUFFIXES)})."
-    )
+    suffixes = ", ".join(tables.SUFFIXES)
+    raise LabelmillError(f"The source {source} is not a folder, a tar, COCO JSON or a table ({suffixes}).")
 
 
 def _screened(sample: Sample) -> Sample:

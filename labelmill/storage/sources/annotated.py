@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from labelmill.storage import files
-from labelmill.storage.coco import images_folder, parse_coco, read_json
-from labelmill.storage.dataset import Dataset
+from labelmill.storage.dataset.reader import Dataset
 from labelmill.storage.samples import Sample
+from labelmill.storage.sources.coco import images_folder, parse_coco, read_json
 from labelmill.storage.sources.options import ReadOptions
 from labelmill.storage.sources.sidecars import as_captions, as_label, metadata_text
 from labelmill.storage.sources.tables import file_locator
 
 
 def read_coco(url: str, options: ReadOptions) -> Iterator[Sample]:
-    """Captions keep the file's order. With boxes, the label is the class of the largest one."""
+    """The samples of a COCO file. Captions keep the file's order, and the largest box gives the label."""
     coco = parse_coco(url, read_json(url))
     if coco.orphans:
         files.log.warning("%s: skipped %s annotations of images that it does not list.", url, coco.orphans)
@@ -37,7 +37,7 @@ def _area(annotation: dict) -> float:
 
 
 def read_dataset(location: str) -> Iterator[Sample]:
-    """Its likely labels become tags, and the first of them the label."""
+    """The samples of a labelmill dataset. Its confident labels become tags, and the first of them the label."""
     dataset = Dataset(location)
     rows = dataset.annotations(["id", "captions", "labels", "metadata"])
     for shard in range(len(dataset.index["annotations"])):
@@ -45,6 +45,5 @@ def read_dataset(location: str) -> Iterator[Sample]:
         for (offset, size, _, _), row in zip(dataset.places(shard).tolist(), rows):
             tags = [label["name"] for label in row["labels"] if label["score"] >= dataset.index["likely"]]
             label, stamp = next(iter(tags), None), dataset.index["shardlist"][shard]["sha256"][:20]
-            yield Sample(
-                row["id"], url, size, stamp, label, row["captions"] or None, tags or None, row["metadata"], offset
-            )
+            captions = row["captions"] or None
+            yield Sample(row["id"], url, size, stamp, label, captions, tags or None, row["metadata"], offset)

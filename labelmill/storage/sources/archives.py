@@ -34,7 +34,7 @@ def pattern_root(pattern: str) -> str:
 
 
 def matching_tars(pattern: str) -> list[files.Entry]:
-    """Every name that braces spell out must exist, or part of the dataset would go unnoticed."""
+    """The tars of a pattern. Every name that braces spell out must exist, or a gap would go unnoticed."""
     root = pattern_root(pattern)
     try:
         names = list(braceexpand(pattern, escape=False))
@@ -58,9 +58,9 @@ def matching_tars(pattern: str) -> list[files.Entry]:
 
 def read_tars(tars: Iterable[files.Entry], root: str, options: ReadOptions) -> Iterator[Sample]:
     def read(tar: files.Entry) -> list[Sample]:
-        return files.patiently(tar.url, lambda _: _read_tar(tar, tar.url[len(root) :].lstrip("/"), options))
+        return files.with_retries(tar.url, lambda _: _read_tar(tar, tar.url[len(root) :].lstrip("/"), options))
 
-    return chain.from_iterable(files.ahead(read, tars, min(8, files.concurrency(root))))
+    return chain.from_iterable(files.prefetch_map(read, tars, min(8, files.concurrency(root))))
 
 
 def _read_tar(tar: files.Entry, name: str, options: ReadOptions) -> list[Sample]:
@@ -68,10 +68,7 @@ def _read_tar(tar: files.Entry, name: str, options: ReadOptions) -> list[Sample]
     pictures: dict[str, list[tarfile.TarInfo]] = defaultdict(list)
     companions: dict[str, dict[str, list[bytes]]] = defaultdict(dict)
     try:
-        with (
-            files.open_file(url) as file,
-            tarfile.open(fileobj=file, mode="r:", errors="backslashreplace") as members,
-        ):
+        with files.open_file(url) as file, tarfile.open(fileobj=file, mode="r:", errors="backslashreplace") as members:
             for member in members:
                 parts = [part for part in member.name.split("/") if part != "."]
                 key, _, suffix = "/".join(parts).rpartition(".")
@@ -83,9 +80,8 @@ def _read_tar(tar: files.Entry, name: str, options: ReadOptions) -> list[Sample]
                     file.seek(member.offset_data)
                     companions[key].setdefault(suffix.lower(), []).append(file.read(member.size))
             file.seek(members.offset)
-            if file.read(tarfile.BLOCKSIZE) != bytes(
-                tarfile.BLOCKSIZE
-            ):  # a tar cut between members reads without error
+            end_mark = bytes(tarfile.BLOCKSIZE)
+            if file.read(tarfile.BLOCKSIZE) != end_mark:  # a tar cut between members reads without error
                 raise tarfile.ReadError("it ends too soon")
     except (tarfile.TarError, FileNotFoundError, PermissionError) as error:
         raise LabelmillError(f"{tar.url} is cut short or unreadable ({error}). Fetch it again, or remove it.") from None
@@ -99,7 +95,6 @@ def _read_tar(tar: files.Entry, name: str, options: ReadOptions) -> list[Sample]
             sample = Sample(unique, url, member.size, tar.stamp, label, offset=member.offset_data)
             own = {suffix: each[number] for suffix, each in companions.get(key, {}).items() if number < len(each)}
             whole = member.isreg() and not member.issparse()
-            samples.append(
-                sidecars.with_sidecars(sample, own, options) if whole else Sample(unique, problem="it is a link")
-            )
+            link = Sample(unique, problem="it is a link")
+            samples.append(sidecars.with_sidecars(sample, own, options) if whole else link)
     return samples

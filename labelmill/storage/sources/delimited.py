@@ -14,7 +14,7 @@ Records = Iterator[tuple[int, list[str]]]  # the line on which each starts, and 
 
 
 def tsv_records(lines: Iterable[str], line: int = 1) -> Records:
-    """Spreadsheets quote a TSV's cells, and scripts do not. So a quote is text, unless the record is well formed."""
+    """Read a TSV. Spreadsheets quote cells and scripts do not, so a quote is text unless the row is well formed."""
     unread, put_back = iter(lines), deque[str]()
 
     def take(taken: list[str]) -> Iterator[str]:
@@ -38,7 +38,7 @@ def tsv_records(lines: Iterable[str], line: int = 1) -> Records:
 
 
 def csv_records(url: str, lines: Iterable[str], delimiter: str, path_place: int, line: int) -> Records:
-    """CSV has rules for quotes, so a file that breaks them is refused. `path_place` is the column of the images."""
+    """Read a CSV, and refuse one that is badly quoted. `path_place` is the column of the images."""
     reader, first = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), line
     try:
         for cells in reader:

@@ -56,7 +56,7 @@ def read_folder(folder: str, options: ReadOptions) -> Iterator[Sample]:
 
     pictures = (entry for entry in files.walk(folder, prune) if is_image_name(entry.name) or entry.size < 0)
     paired = ((entry, beside.get(entry.url) or beside.get(entry.url.rpartition(".")[0], {})) for entry in pictures)
-    yield from files.ahead(describe, paired, files.concurrency(folder))
+    yield from files.prefetch_map(describe, paired, files.concurrency(folder))
     yield from archives.read_tars((entry for entry in packed if archives.is_tar(entry.name)), folder, options)
     if not any(archives.is_tar(entry.name) for entry in packed):  # beside tars, Parquet is img2dataset's bookkeeping
         for entry in packed:
@@ -69,7 +69,7 @@ def _is_packed(entry: files.Entry) -> bool:
 
 
 def _refuse_splits(folder: str) -> None:
-    """`train` alone may be a class, as in COCO."""
+    """Raise if the class folders are really splits. `train` alone may be a class, as in COCO."""
     tops = {entry.name.lower(): entry.url for entry in files.list_folder(folder) if entry.is_folder}
     if "train" in tops and tops.keys() & _HELD_OUT:
         splits = " or ".join(url for name, url in tops.items() if name in {"train", *_HELD_OUT})

@@ -29,7 +29,7 @@ def read_names(location: str, encoding: str) -> list[Entry]:
 
 
 def read_class_names(location: str, encoding: str) -> list[str]:
-    """By class number: its `index` or `id` if the list has those, and else its place."""
+    """Class names by number: the list's `index` or `id` if it has those, and else each name's place."""
     entries = read_names(location, encoding)
     numbers = [whole_number(entry.get("index", entry.get("id"))) for entry in entries]
     if None in numbers:

@@ -29,11 +29,8 @@ def with_sidecars(sample: Sample, sidecars: Mapping[str, bytes], options: ReadOp
     wanted = [options.caption_column.casefold()] if options.caption_column else ["caption", "captions"]
     named = [fields.pop(name) for name in list(fields) if name.casefold() in wanted]
     captions = [*as_captions(texts.get("txt")), *(caption for value in named for caption in as_captions(value))]
-    return sample._replace(
-        label=as_label(texts.get("cls")) or sample.label,
-        captions=list(dict.fromkeys(captions)) or None,
-        metadata=metadata_text(fields),
-    )
+    label = as_label(texts.get("cls")) or sample.label
+    return sample._replace(label=label, captions=list(dict.fromkeys(captions)) or None, metadata=metadata_text(fields))
 
 
 def as_text(value: object) -> str | None:
@@ -46,13 +43,13 @@ def as_text(value: object) -> str | None:
 
 
 def whole_number(value: object) -> int | None:
-    """3, whether it is written as a number or as text, and as 3 or as pandas' 3.0."""
+    """A whole number, written as 3, "3" or pandas' 3.0. None for anything else."""
     written = re.fullmatch(r"(-?\d+)(\.0*)?", as_text(value) or "")
     return int(written.group(1)) if written else None
 
 
 def as_label(value: object) -> str | None:
-    """Spellings that look the same on a screen are one class."""
+    """A cell as a class name. Spellings that look the same on a screen become one."""
     return " ".join(unicodedata.normalize("NFC", as_text(value) or "").replace("\0", "").split()) or None
 
 

@@ -101,10 +101,8 @@ def _rows(url: str, encoding: str, path_column: str, role: str | None = "path") 
                 is_json = url.lower().endswith((".jsonl", ".ndjson"))
                 yield from _json_rows(url, text) if is_json else _csv_rows(url, text, path_column, role)
     except UnicodeError:
-        raise LabelmillError(
-            f"{url} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
-            "such as read.encoding=cp1252 or read.encoding=utf-16."
-        ) from None
+        advice = "Save it as UTF-8, or name its encoding, such as read.encoding=cp1252 or read.encoding=utf-16."
+        raise LabelmillError(f"{url} is not {encoding.removesuffix('-sig')} text. {advice}") from None
     except (pa.ArrowException, OSError) as error:
         raise LabelmillError(f"Cannot read {url}: {error}") from None
 

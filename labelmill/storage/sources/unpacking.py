@@ -57,9 +57,8 @@ def image_column(schema: pa.Schema, named: str | None) -> str | None:
 def hub_class_names(schema: pa.Schema, column: str) -> list[str] | None:
     """The Hub stores a label as a number, and its names in the file's metadata."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    return next(
-        (one.get("names") for name, one in features.items() if name.casefold() == column and "names" in one), None
-    )
+    candidates = (one.get("names") for name, one in features.items() if name.casefold() == column and "names" in one)
+    return next(candidates, None)
 
 
 def embedded_images(

@@ -3,24 +3,26 @@
 import math
 from functools import partial
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from labelmill.settings.ground import BoxDecideSettings
 from labelmill.storage.boxes import area, intersection, iou
 from labelmill.storage.cache import Row
-from labelmill.storage.samples import UNDER_THRESHOLD, Sample, Verdict
-from labelmill.tasks.deciding import Decider
-from labelmill.tasks.ground.boxes import FindBoxes, ScoreBoxes
-from labelmill.tasks.ground.method import Method
+from labelmill.storage.dataset.records import UNDER_THRESHOLD, Record, Verdict
+from labelmill.storage.samples import Sample
+from labelmill.tasks.ground.boxes import FindBoxes
 from labelmill.tasks.ground.phrases import Queries
-from labelmill.tasks.staging import Results
+from labelmill.tasks.ground.scores import ScoreBoxes
+from labelmill.tasks.ground.setup import GroundSetup
+from labelmill.tasks.pipeline.decide import Decider
+from labelmill.tasks.pipeline.results import Results
 
 OVERLAPS = "overlaps a better box of its phrase"
 NESTED = "holds or lies in a better box of its phrase"
 MISMATCH = "the caption does not match the image"
 NO_BOX = "no box was found for its phrases"
-_NESTED_SHARE = 0.8
-_SMALL_SHARE = 0.03  # of the image; smaller boxes are placed less well than their confidence says
+_NESTED_FRACTION = 0.8
+_SMALL_FRACTION = 0.03  # of the image; smaller boxes are placed less well than their confidence says
 
 
 class _Box(NamedTuple):
@@ -30,11 +32,11 @@ class _Box(NamedTuple):
     match: float  # the scorer's, on the chosen scale
 
 
-def ground_decider(method: Method, classes: list[str], *stages: Results | None) -> Decider:
-    columns = ["phrases", *(name for name, _ in (*FindBoxes.columns, *ScoreBoxes.columns))]
+def ground_decider(setup: GroundSetup, classes: list[str], *stages: Results | None) -> Decider:
+    columns = ["phrases", *dict(FindBoxes.columns), *dict(ScoreBoxes.columns)]
     indices = {name: index for index, name in enumerate(classes)}
-    deciding = partial(decide, method.decide, method.queries, indices)
-    return Decider(stages, columns, deciding, classes, {}, method.decide.threshold, boxes=True, likely=0.0)
+    deciding = partial(decide, setup.decide, setup.queries, indices)
+    return Decider(stages, columns, deciding, classes, {}, setup.decide.threshold, boxes=True, label_threshold=0.0)
 
 
 def decide(settings: BoxDecideSettings, queries: Queries, indices: dict[str, int], sample: Sample, row: Row) -> Verdict:
@@ -46,13 +48,9 @@ def decide(settings: BoxDecideSettings, queries: Queries, indices: dict[str, int
     survivors: dict[int, list[list[float]]] = {}
     for box in sorted(_rescored(settings, row), reverse=True):
         phrase, better = phrases[box.phrase], survivors.setdefault(box.phrase, [])
-        region: dict[str, Any] = {
-            "name": phrase["text"],
-            "index": indices[phrase["text"]],
-            "score": box.score,
-            "box": [round(value, 2) for value in box.corners],
-            "span": None if phrase["start"] is None else [phrase["start"], phrase["end"]],
-        }
+        span = None if phrase["start"] is None else [phrase["start"], phrase["end"]]
+        region: Record = {"name": phrase["text"], "index": indices[phrase["text"]], "score": box.score}
+        region |= {"box": [round(value, 2) for value in box.corners], "span": span}
         reason = _suppressed(settings, box.corners, better) if threshold else None
         if reason is None:
             better.append(box.corners)
@@ -73,16 +71,15 @@ def decide(settings: BoxDecideSettings, queries: Queries, indices: dict[str, int
 
 
 def _rescored(settings: BoxDecideSettings, row: Row) -> list[_Box]:
-    """The root of the detector's confidence times the scorer's match."""
+    """Each box with its score: the square root of the detector's confidence times the scorer's match."""
     scale = "similarities" if settings.formulas == "paper" else "ranks"
-    phrases, matches = (
-        (row["best_phrases"], row[f"best_{scale}"]) if settings.relabel else (row["box_phrases"], row[scale])
-    )
+    phrases = row["best_phrases" if settings.relabel else "box_phrases"]
+    matches = row[f"best_{scale}" if settings.relabel else scale]
     best = {phrase: confidence for confidence, phrase in sorted(zip(row["confidences"], phrases))}
     boxes = []
     for corners, confidence, phrase, match in zip(row["corners"], row["confidences"], phrases, matches):
         if settings.relative and confidence:
-            smallness = min(1, area(corners) / (_SMALL_SHARE * row["width"] * row["height"]))
+            smallness = min(1, area(corners) / (_SMALL_FRACTION * row["width"] * row["height"]))
             confidence *= confidence / best[phrase] * smallness**0.2
         score = confidence if settings.formulas == "confidence" else math.sqrt(confidence * max(match, 0))
         boxes.append(_Box(round(score, 4), corners, phrase, max(match, 0)))
@@ -92,12 +89,12 @@ def _rescored(settings: BoxDecideSettings, row: Row) -> list[_Box]:
 def _suppressed(settings: BoxDecideSettings, box: list[float], better: list[list[float]]) -> str | None:
     if any(iou(box, other) > settings.nms_iou for other in better):
         return OVERLAPS
-    nested = (intersection(box, other) > _NESTED_SHARE * min(area(box), area(other)) for other in better)
+    nested = (intersection(box, other) > _NESTED_FRACTION * min(area(box), area(other)) for other in better)
     return NESTED if settings.relative and any(nested) else None
 
 
 def _image_passes(settings: BoxDecideSettings, row: Row, matches: list[float]) -> bool:
-    """On the scale of ranks, the matches of kept boxes are all close to 1, so the caption's alone decides."""
+    """Whether the caption matches the image. With ranks, kept boxes all match near 1, so they are not counted."""
     if not settings.image_threshold:
         return True
     if settings.formulas != "paper":

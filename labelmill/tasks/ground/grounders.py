@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 from labelmill.errors import LabelmillError
-from labelmill.models.weights import Weights
+from labelmill.models.shared.weights import Weights
 from labelmill.storage import files
+from labelmill.storage.model_file import SavedModel, find_model, open_model
 from labelmill.storage.output import is_ours
-from labelmill.storage.saved import SavedModel, find_model, open_model
-from labelmill.tasks.ground.boxes import FindBoxes, FindBoxesWithDino, FindBoxesWithRun, Sought
+from labelmill.tasks.ground.boxes import FindBoxes, FindBoxesWithDino, FindBoxesWithRun, PhraseSource
 from labelmill.tasks.run import Run
 
 
-class Family(NamedTuple):
+class GrounderFamily(NamedTuple):
     """The defaults for one kind of detector."""
 
     stage: type[FindBoxes]
@@ -25,35 +25,35 @@ class Family(NamedTuple):
         return self.confidence if formulas == "confidence" else round(self.confidence**0.5, 2)
 
 
-OWL = Family(FindBoxes, 0.05, "ranks", 0.1521, True, 0.1)
-DINO = Family(FindBoxesWithDino, 0.15, "confidence", 0.35, False, 0.35)
-_RUN = Family(FindBoxesWithRun, 0.05, "ranks", 0.25, False, 0.1)
+OWL = GrounderFamily(FindBoxes, 0.05, "ranks", 0.1521, True, 0.1)
+DINO = GrounderFamily(FindBoxesWithDino, 0.15, "confidence", 0.35, False, 0.35)
+_RUN = GrounderFamily(FindBoxesWithRun, 0.05, "ranks", 0.25, False, 0.1)
 _FAMILIES = {"owlvit": OWL, "owlv2": OWL, "grounding-dino": DINO, "mm-grounding-dino": DINO}
 
 
-class Grounder(NamedTuple):
+class ChosenGrounder(NamedTuple):
     weights: Weights
-    family: Family
+    family: GrounderFamily
 
-    def stage(self, sought: Sought, floor: float, per_phrase: int, precision: str) -> FindBoxes:
+    def stage(self, sought: PhraseSource, floor: float, per_phrase: int, precision: str) -> FindBoxes:
         return self.family.stage(sought, self.weights, floor, per_phrase, precision)
 
 
-def get_grounder(run: Run, model: str) -> Grounder:
+def get_grounder(run: Run, model: str) -> ChosenGrounder:
     if trained := _trained(model):
-        run.models[trained.url] = Weights(trained.url, trained.about["id"])
-        return Grounder(run.models[trained.url], _RUN)
+        run.models[trained.url] = Weights(trained.url, trained.metadata["id"])
+        return ChosenGrounder(run.models[trained.url], _RUN)
     weights = run.weights(model)
     family = _FAMILIES.get(weights.config().get("model_type", ""))
     if family is None:
         raise LabelmillError(f"The grounder {weights.name} is not OWL-ViT, OWLv2 or (MM) Grounding DINO.")
-    return Grounder(weights, family)
+    return ChosenGrounder(weights, family)
 
 
 def grounder_model(model: str) -> str:
-    """What has to be downloaded for it."""
+    """The hub model that a grounder needs: itself, or a trained run's text encoder."""
     trained = _trained(model)
-    return trained.about["text_encoder"]["name"] if trained else model
+    return trained.metadata["text_encoder"]["name"] if trained else model
 
 
 def _trained(model: str) -> SavedModel | None:

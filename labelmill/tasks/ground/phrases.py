@@ -6,12 +6,13 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from labelmill.models.grounding.parser import Parser
-from labelmill.models.grounding.phrases import MAX_CAPTION_CHARACTERS, Phrase, PhraseFinder
-from labelmill.models.word_lists import BOXLESS
+from labelmill.models.ground.parser import Parser
+from labelmill.models.ground.phrases import MAX_CAPTION_CHARACTERS, Phrase, PhraseFinder
+from labelmill.models.shared.word_lists import BOXLESS
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
-from labelmill.tasks.stage import Item, Stage
+from labelmill.tasks.cluster.shard_model import Item
+from labelmill.tasks.pipeline.stage import Stage
 
 _PHRASE = pa.struct([("text", pa.string()), ("start", pa.int32()), ("end", pa.int32()), ("singular", pa.string())])
 
@@ -31,20 +32,23 @@ class ParseCaptions(Stage):
         self._find = PhraseFinder(self.parser.name)
 
     def wants(self, sample: Sample, row: Row) -> bool:
-        return bool(sample.captions and len(sample.captions[0]) <= MAX_CAPTION_CHARACTERS)
+        return bool(self._captions(sample))
 
     def process(self, batch: list[Item]) -> list[Row]:
-        captions = list(map(self._captions, batch))
+        captions = [self._captions(item.sample) for item in batch]
         found = iter(self._find([caption for own in captions for caption in own]))
         return [{"phrases": _merged(*islice(found, len(own)))} for own in captions]
 
-    def _captions(self, item: Item) -> list[str]:
-        wanted = (item.sample.captions or [])[: None if self.every_caption else 1]
-        return [caption for caption in wanted if len(caption) <= MAX_CAPTION_CHARACTERS]
+    def _captions(self, sample: Sample) -> list[str]:
+        """The captions to parse. Spans refer to the first, so there are none if that one is too long."""
+        usable = [caption for caption in sample.captions or () if len(caption) <= MAX_CAPTION_CHARACTERS]
+        if usable[:1] != (sample.captions or [])[:1]:
+            return []
+        return usable if self.every_caption else usable[:1]
 
 
 def _merged(first: list[Phrase], *others: list[Phrase]) -> list[Row]:
-    """Later captions add what is new. It has no span, because spans are of the first caption."""
+    """The phrases of all captions, each once. Only those of the first caption have a span."""
     phrases = [phrase._asdict() for phrase in first]
     for phrase in chain(*others):
         if not any(phrase.singular == one["singular"] or phrase.text == one["text"] for one in phrases):
@@ -54,8 +58,9 @@ def _merged(first: list[Phrase], *others: list[Phrase]) -> list[Row]:
 
 @dataclass(frozen=True)
 class Queries:
-    """With neither field, the phrases are those that ParseCaptions found."""
+    """What to look for in each image. With neither field set, it is the phrases that ParseCaptions found."""
 
+    column: ClassVar[str] = "phrases"
     fixed: list[str] | None = None
     label_names: dict[str, str] | None = None  # plain names for labels that are WordNet ids
 

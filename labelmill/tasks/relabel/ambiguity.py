@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from itertools import permutations
 from typing import NamedTuple
 
-from labelmill.tasks.evaluation.truth import read_truth
+from labelmill.tasks.metrics.truth import read_truth
 
-_FEWEST_TOGETHER, _LEAST_SHARE = 5, 0.25
+_FEWEST_TOGETHER, _LEAST_FRACTION = 5, 0.25
 
 
 class Ambiguity(NamedTuple):
@@ -17,8 +17,8 @@ class Ambiguity(NamedTuple):
         """The soft labels times the co-occurrence matrix, for the classes that it raises."""
         raised: dict[int, float] = {}
         for given, score in scores.items():
-            for partner, share in self.partners.get(given, {}).items():
-                raised[partner] = min(1, raised.get(partner, scores.get(partner, 0)) + score * share)
+            for partner, fraction in self.partners.get(given, {}).items():
+                raised[partner] = min(1, raised.get(partner, scores.get(partner, 0)) + score * fraction)
         return raised
 
     def passing(self, scores: dict[int, float], own: dict[int, float]) -> dict[int, float]:
@@ -26,13 +26,13 @@ class Ambiguity(NamedTuple):
         return {
             partner: score
             for given, score in sorted(scores.items(), key=lambda item: item[1])
-            for partner, share in self.partners.get(given, {}).items()
-            if score >= 0.5 and own.get(partner, 0) >= 0.5 * (1 - share) ** 4
+            for partner, fraction in self.partners.get(given, {}).items()
+            if score >= 0.5 and own.get(partner, 0) >= 0.5 * (1 - fraction) ** 4
         }
 
 
 def count_partners(path: str, classes: list[str], own_ids: Iterable[str]) -> Ambiguity:
-    """The source's own images are not counted, so the same file can score the result fairly."""
+    """Count which classes people give together. The source's images are left out, so the file can score them."""
     truth, indices = read_truth(path, classes), {name: index for index, name in enumerate(classes)}
     sets = Counter(frozenset(names) for names in truth.everything())
     sets.subtract(frozenset(known.present) for known in map(truth.of, own_ids) if known)
@@ -42,6 +42,6 @@ def count_partners(path: str, classes: list[str], own_ids: Iterable[str]) -> Amb
         together.update(dict.fromkeys(permutations(names, 2), count))
     partners: dict[int, dict[int, float]] = {}
     for (given, partner), count in sorted(together.items()):
-        if count >= _FEWEST_TOGETHER and count >= _LEAST_SHARE * alone[given]:
+        if count >= _FEWEST_TOGETHER and count >= _LEAST_FRACTION * alone[given]:
             partners.setdefault(indices[given], {})[indices[partner]] = count / alone[given]
     return Ambiguity(partners)

@@ -1,34 +1,36 @@
 """The label strategies: from classified masks to an image's labels and regions."""
 
 from functools import partial
-from typing import Any
+
+import pyarrow as pa
 
 from labelmill.settings.relabel import DecideSettings, RelabelSettings
 from labelmill.storage import masks
 from labelmill.storage.cache import Row
+from labelmill.storage.dataset.records import UNDER_THRESHOLD, Record, Verdict
 from labelmill.storage.plan import read_samples
-from labelmill.storage.samples import UNDER_THRESHOLD, Sample, Verdict
-from labelmill.tasks.classes import Classes
-from labelmill.tasks.deciding import Decider
+from labelmill.storage.samples import Sample
+from labelmill.tasks.pipeline.classes import Classes
+from labelmill.tasks.pipeline.decide import Decider
+from labelmill.tasks.pipeline.results import Results
 from labelmill.tasks.relabel.ambiguity import Ambiguity, count_partners
-from labelmill.tasks.relabel.naming import NameMasks
-from labelmill.tasks.relabel.suspects import SuspectGallery
+from labelmill.tasks.relabel.names import NameMasks
+from labelmill.tasks.relabel.report import SuspectGallery
 from labelmill.tasks.run import Run
-from labelmill.tasks.staging import Results
 
+_FIELDS = [("suspicion", pa.float64()), ("likelier_label", pa.string())]
 _DEFAULT_THRESHOLD = {"soft": 0.1, "hard": 0.5}
 
 
 def relabel_decider(run: Run[RelabelSettings], classes: Classes, *stages: Results | None) -> Decider:
-    settings, columns = run.settings.decide, ["masks", *(name for name, _ in NameMasks.columns)]
+    settings, columns = run.settings.decide, ["masks", *dict(NameMasks.columns)]
     ids = (sample.id for shard in run.plan.shards for sample in read_samples(run.plan.url(shard)))
     ambiguity = count_partners(settings.pairs, classes.names, ids) if settings.pairs else None
     if ambiguity:
-        run.note(
-            f"{settings.pairs} gives {len(ambiguity.partners):,} classes a partner, without the source's own images."
-        )
+        run.note(f"{settings.pairs} gives {len(ambiguity.partners):,} classes a partner, without the source's images.")
     deciding, threshold = partial(decide, settings, classes, ambiguity=ambiguity), _threshold(settings)
-    return Decider(stages, columns, deciding, classes.names, classes.indices, threshold, section=SuspectGallery())
+    names, indices = classes.names, classes.indices
+    return Decider(stages, columns, deciding, names, indices, threshold, section=SuspectGallery(), fields=_FIELDS)
 
 
 def _threshold(settings: DecideSettings) -> float:
@@ -39,7 +41,7 @@ def decide(
     settings: DecideSettings, classes: Classes, sample: Sample, row: Row, ambiguity: Ambiguity | None = None
 ) -> Verdict:
     threshold, verdict = _threshold(settings), Verdict()
-    labels: dict[int, dict[str, Any]] = {}
+    labels: dict[int, Record] = {}
 
     def add_label(index: int, score: float, source: str) -> None:
         score = 1.0 if settings.strategy == "hard" else round(score, 4)
@@ -53,12 +55,8 @@ def decide(
     found = zip(row["mask_scores"], row["mask_classes"], row["masks"], row["mask_repeats"])
     for score, index, counts, repeats in sorted(found, reverse=True):
         mask = {"size": [row["height"], row["width"]], "counts": counts}
-        region = {
-            "name": classes.names[index],
-            "index": index,
-            "score": round(score, 4),
-            "box": masks.bounding_box(mask),
-        }
+        box = masks.bounding_box(mask)
+        region = {"name": classes.names[index], "index": index, "score": round(score, 4), "box": box}
         if region["score"] < threshold:
             verdict.dropped.append(region | {"reason": UNDER_THRESHOLD})
         elif repeats and threshold > 0:

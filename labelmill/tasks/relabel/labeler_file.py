@@ -3,32 +3,32 @@
 from typing import Any, NamedTuple
 
 from labelmill.errors import LabelmillError
-from labelmill.models.recipes import Pass
+from labelmill.models.relabel.cuts import Pass
 from labelmill.storage import files
-from labelmill.storage.index import read_index
-from labelmill.storage.saved import read_about
-from labelmill.tasks.classes import Classes
+from labelmill.storage.dataset.index import read_index
+from labelmill.storage.model_file import read_metadata
+from labelmill.tasks.pipeline.classes import Classes
 
 FORMAT = 1
 
 
 class SavedLabeler(NamedTuple):
     url: str
-    about: dict[str, Any]
+    metadata: dict[str, Any]
 
     @property
     def classes(self) -> Classes:
-        return Classes(self.about["labels"], self.about["names"])
+        return Classes(self.metadata["labels"], self.metadata["names"])
 
 
 def read_labeler(url: str) -> SavedLabeler | None:
-    """None if there is no such file, or it is not a labeler."""
-    about = read_about(url)
-    if about is None or "labels" not in about:
+    """A saved labeler's description. None if there is no such file, or it is not a labeler."""
+    metadata = read_metadata(url)
+    if metadata is None or "labels" not in metadata:
         return None
-    if about["format"] > FORMAT:
+    if metadata["format"] > FORMAT:
         raise LabelmillError(f"The labeler {url} was made by a newer labelmill. Upgrade to use it.")
-    return SavedLabeler(url, about)
+    return SavedLabeler(url, metadata)
 
 
 def describe_features(features: Pass) -> dict[str, Any]:
@@ -43,12 +43,10 @@ def find_labeler(path: str, features: Pass, labels: list[str]) -> SavedLabeler:
     labeler = read_labeler(url)
     if labeler is None:
         raise LabelmillError(f"labeler.path: {url} is not a labeler.")
-    trained = labeler.about["features"]
+    trained = labeler.metadata["features"]
     if (trained["revision"], trained["size"]) != (features.weights.revision, features.size):
-        raise LabelmillError(
-            f"The labeler {url} reads other features. Set features.size={trained['size']} and "
-            f"features.model={trained['model']} (revision {trained['revision']})."
-        )
+        needed = "features.size={size} and features.model={model} (revision {revision})".format_map(trained)
+        raise LabelmillError(f"The labeler {url} reads other features. Set {needed}.")
     if unknown := sorted(set(labels) - set(labeler.classes.labels)):
         raise LabelmillError(f"The labeler {url} lacks {len(unknown)} of the source's classes, such as {unknown[0]!r}.")
     return labeler

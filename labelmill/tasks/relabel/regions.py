@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from labelmill.models.recipes import CutRecipe, Pass, passes_of
+from labelmill.models.relabel.cuts import CutRecipe, Pass, passes_of
 from labelmill.storage import masks
 from labelmill.storage.cache import Row
+from labelmill.storage.images import square
 from labelmill.storage.samples import Sample
-from labelmill.tasks.stage import Item, Stage, placement, square
+from labelmill.tasks.cluster.shard_model import Item
+from labelmill.tasks.pipeline.stage import Stage, placement
 
 
 @dataclass
@@ -32,8 +34,8 @@ class FindRegions(Stage):
     precision: str
 
     def load(self) -> None:
-        from labelmill.models.backbone import Backbone
-        from labelmill.models.proposals import Proposer
+        from labelmill.models.relabel.backbone import Backbone
+        from labelmill.models.relabel.proposals import Proposer
 
         passes = passes_of(self.cuts, self.features)
         backbones = {one: Backbone(str(one.folder()), placement(self.precision)) for one in dict(passes)}
@@ -54,9 +56,5 @@ class FindRegions(Stage):
         encoded = ((n, masks.encode(mask.numpy(), size)) for n, mask in enumerate(result.masks) if coverages[n].any())
         kept = {rle["counts"]: place for place, rle in encoded if masks.area(rle)}  # equal masks count once
         features = result.features.numpy()[[0, *(1 + place for place in kept.values())]]
-        return {
-            "masks": list(kept),
-            "coverages": coverages[list(kept.values())].tobytes(),
-            "features": features.tobytes(),
-            "feature_shape": list(features.shape),
-        }
+        row = {"masks": list(kept), "coverages": coverages[list(kept.values())].tobytes()}
+        return row | {"features": features.tobytes(), "feature_shape": list(features.shape)}

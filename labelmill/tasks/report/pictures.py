@@ -1,15 +1,17 @@
 """Draw a record on its image."""
 
 import base64
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from labelmill.errors import BadSample
-from labelmill.storage import images, masks
-from labelmill.storage.samples import Record, fetch
-from labelmill.tasks.report.tally import Example
+from labelmill.storage import files, images, masks
+from labelmill.storage.dataset.records import Record
+from labelmill.storage.samples import fetch
+from labelmill.tasks.report.tally import Exhibit
 
 _SIDE = 360
 _ORIGINAL_COLOUR = "#38bdf8"
@@ -32,13 +34,13 @@ class Card(NamedTuple):
     legend: str  # what the picture shows, for where there are no chips
 
 
-def draw_card(likely: float, example: Example) -> Card | None:
+def draw_card(label_threshold: float, example: Exhibit) -> Card | None:
     kept, focus = example
     try:
         image = images.decode_for(fetch(kept.sample, kept.checksum), _SIDE)
     except BadSample:
         return None
-    chips = colour_labels(kept.record, likely, focus)
+    chips = colour_labels(kept.record, label_threshold, focus)
     picture = draw_record(image, kept.record, chips)
     boxed = {region["name"] for region in kept.record["regions"]}
     shown = [chip.name for chip in chips if chip.colour]
@@ -46,19 +48,22 @@ def draw_card(likely: float, example: Example) -> Card | None:
     return Card(kept.sample.id, data_url(picture), next(iter(kept.record["captions"]), None), chips, legend)
 
 
+def draw_cards(label_threshold: float, exhibits: list[Exhibit]) -> list[Card]:
+    return list(filter(None, files.prefetch_map(partial(draw_card, label_threshold), exhibits, threads=2)))
+
+
 def data_url(picture: Image.Image) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(images.encode_jpeg(picture, quality=82)).decode()
 
 
-def colour_labels(record: Record, likely: float = 0, focus: str | None = None) -> list[Chip]:
+def colour_labels(record: Record, label_threshold: float = 0, focus: str | None = None) -> list[Chip]:
     chips: list[Chip] = []
     for label in record["labels"]:
         drawn = sum(chip.colour in _COLOURS for chip in chips)
         colour = _ORIGINAL_COLOUR if label["source"] == "original" else _COLOURS[drawn % len(_COLOURS)]
-        shown = label["score"] >= likely
-        chips.append(
-            Chip(label["name"], label["score"], label["source"], colour if shown else None, label["name"] == focus)
-        )
+        shown = label["score"] >= label_threshold
+        in_focus = label["name"] == focus
+        chips.append(Chip(label["name"], label["score"], label["source"], colour if shown else None, in_focus))
     return chips
 
 

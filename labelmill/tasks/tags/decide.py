@@ -1,16 +1,20 @@
 """Which of an image's candidate tags stay: by all the evidence together, or by the paper's rules."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from labelmill.models.calibration import Logistic
+import pyarrow as pa
+
+from labelmill.models.shared.calibration import Logistic
 from labelmill.storage.cache import Row
-from labelmill.storage.samples import UNDER_THRESHOLD, Sample, Verdict
-from labelmill.tasks.deciding import Decider
-from labelmill.tasks.staging import Results
-from labelmill.tasks.tags.gallery import TagGallery
-from labelmill.tasks.tags.method import FLOOR_SHARE, Method
+from labelmill.storage.dataset.records import UNDER_THRESHOLD, Record, Verdict
+from labelmill.storage.samples import Sample
+from labelmill.tasks.pipeline.decide import Decider
+from labelmill.tasks.pipeline.results import Results
+from labelmill.tasks.tags.report import TagGallery
+from labelmill.tasks.tags.setup import FLOOR_FRACTION, TagSetup
 from labelmill.tasks.tags.vocabulary import Vocabulary
 
 NO_REGION = "no region shows it"
@@ -19,6 +23,7 @@ FAILS = "it fails the check on its region"
 # An image-text model scores these low even on a portrait, because a caption would say what the person does.
 _PEOPLE = {"person", "people", "man", "woman", "child", "boy", "girl", "adult"}
 _LEAST_ODDS_OF_PEOPLE = -2.0
+_FIELDS = [("caption_tags", pa.list_(pa.list_(pa.int32())))]
 _COLUMNS = ["caption_tags", "new_caption", "candidates", "odds", "corners", "confidences"]
 _COLUMNS += ["region_tags", "region_odds", "outlier_scores"]
 
@@ -43,11 +48,12 @@ class _Judgement(NamedTuple):
     fault: str | None  # what cleaning holds against the tag
 
 
-def tag_decider(method: Method, vocabulary: Vocabulary, *stages: Results | None) -> Decider:
-    literal, threshold = method.settings.clean.formulas == "paper", method.settings.decide.threshold
-    box_confidence = method.grounder and method.grounder.family.box_confidence
-    deciding = partial(decide, Rules(threshold, literal, box_confidence, method.calibration["cleaning"]), vocabulary)
-    return Decider(stages, _COLUMNS, deciding, vocabulary.names, {}, threshold, likely=0.0, section=TagGallery())
+def tag_decider(setup: TagSetup, vocabulary: Vocabulary, *stages: Results | None) -> Decider:
+    literal, threshold = setup.settings.clean.formulas == "paper", setup.settings.decide.threshold
+    box_confidence = setup.grounder and setup.grounder.family.box_confidence
+    deciding = partial(decide, Rules(threshold, literal, box_confidence, setup.calibration["cleaning"]), vocabulary)
+    decider = Decider(stages, _COLUMNS, deciding, vocabulary.names, {}, threshold, label_threshold=0.0)
+    return replace(decider, section=TagGallery(), fields=_FIELDS)
 
 
 def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Verdict:
@@ -68,7 +74,7 @@ def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Ve
                 least = _LEAST_ODDS_OF_PEOPLE if believed and vocabulary.names[index] in _PEOPLE else -math.inf
                 own = [region._replace(odds=max(region.odds, least)) for region in own]
                 judged = _weighed(max(odds, least), believed, own, rules.box_confidence, rules.weights)
-        tag: dict[str, Any] = {"name": vocabulary.names[index], "index": index, "score": round(judged.score, 4)}
+        tag: Record = {"name": vocabulary.names[index], "index": index, "score": round(judged.score, 4)}
         box = judged.region and [round(value, 2) for value in judged.region.box]
         if tag["score"] >= rules.threshold and not (rules.literal and rules.threshold and judged.fault):
             verdict.labels.append(tag | {"source": source})
@@ -83,16 +89,15 @@ def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Ve
 
 def _regions_by_tag(row: Row) -> dict[int, list[_Region]]:
     regions: dict[int, list[_Region]] = {}
-    columns = (
-        row.get(name) or () for name in ("region_tags", "confidences", "region_odds", "outlier_scores", "corners")
-    )
+    names = ("region_tags", "confidences", "region_odds", "outlier_scores", "corners")
+    columns = (row.get(name) or () for name in names)
     for tag, confidence, odds, outlier_score, box in zip(*columns):
         regions.setdefault(tag, []).append(_Region(confidence, odds, (outlier_score or 0) > 1, box))
     return regions
 
 
 def _weighed(odds: float, named: bool, regions: list[_Region], box_confidence: float, weights: Logistic) -> _Judgement:
-    """One good region is enough. Without any, the grounder's floor and the whole image stand in."""
+    """Score a tag by its best region. Without any, the grounder's floor and the whole image stand in for one."""
 
     def support(region: _Region) -> float:
         confidence = weights["confidence"] * math.log(region.confidence / box_confidence)
@@ -100,7 +105,7 @@ def _weighed(odds: float, named: bool, regions: list[_Region], box_confidence: f
 
     best = max(regions, key=support, default=None)
     total = weights["bias"] + weights["named"] * named + weights["on_image"] * odds
-    total += support(best or _Region(FLOOR_SHARE * box_confidence, odds, False, []))
+    total += support(best or _Region(FLOOR_FRACTION * box_confidence, odds, False, []))
     fault = NO_REGION if best is None or best.confidence < box_confidence else OUTLYING if best.outlying else FAILS
     return _Judgement(_sigmoid(total), best, fault)
 
@@ -108,9 +113,7 @@ def _weighed(odds: float, named: bool, regions: list[_Region], box_confidence: f
 def _by_rules(score: float, odds: float, regions: list[_Region]) -> _Judgement:
     if not regions:
         return _Judgement(score, None, None if odds > 0 else NO_REGION)
-    best = max(
-        regions, key=lambda region: (region.odds > 0 and not region.outlying, region.odds > 0, region.confidence)
-    )
+    best = max(regions, key=lambda one: (one.odds > 0 and not one.outlying, one.odds > 0, one.confidence))
     return _Judgement(score, best, FAILS if best.odds <= 0 else OUTLYING if best.outlying else None)
 
 

@@ -7,14 +7,15 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from PIL import Image
 
-from labelmill.models.calibration import Logistic
-from labelmill.models.weights import Weights
-from labelmill.models.word_lists import EVERYDAY, PHRASE_BANK
+from labelmill.models.shared.calibration import Logistic
+from labelmill.models.shared.weights import Weights
+from labelmill.models.shared.word_lists import EVERYDAY, PHRASE_BANK
 from labelmill.storage.cache import Row
 from labelmill.storage.samples import Sample
-from labelmill.tasks.ground.boxes import CROPPED_FROM_SIDE, boxed
-from labelmill.tasks.stage import Item, Stage, placement
-from labelmill.tasks.tags.generating import load_baseline
+from labelmill.tasks.cluster.shard_model import Item
+from labelmill.tasks.ground.scores import CROPPED_FROM_SIDE, boxed
+from labelmill.tasks.pipeline.stage import Stage, placement
+from labelmill.tasks.tags.generate import load_baseline
 from labelmill.tasks.tags.vocabulary import Vocabulary
 
 _MARGIN, _LEAST_SIDE = 0.1, 16  # of a crop
@@ -24,6 +25,7 @@ _MARGIN, _LEAST_SIDE = 0.1, 16  # of a crop
 class ObjectTags:
     """What the grounder looks for: the objects among an image's candidates. Other kinds have no reliable box."""
 
+    column: ClassVar[str] = "candidates"
     vocabulary: Vocabulary
 
     def indices(self, row: Row) -> list[int]:
@@ -38,6 +40,7 @@ class CheckRegions(Stage):
     name: ClassVar = "tag-regions"
     title: ClassVar = "Check the regions"
     word_lists: ClassVar = (PHRASE_BANK, EVERYDAY)
+    reads: ClassVar = ("candidates", "corners", "confidences", "box_phrases")
     columns: ClassVar = [
         ("region_tags", pa.list_(pa.int32())),  # per box; -1 if it is too small to crop
         ("region_odds", pa.list_(pa.float32())),  # of its tag, from the region alone
@@ -54,8 +57,8 @@ class CheckRegions(Stage):
     precision: str
 
     def load(self) -> None:
-        from labelmill.models.ram.zero_shot import TagScorer
-        from labelmill.models.scorer import Scorer
+        from labelmill.models.shared.scorer import Scorer
+        from labelmill.models.tags.zero_shot import TagScorer
 
         vocabulary = self.objects.vocabulary
         self._scorer = Scorer(self.scorer, placement(self.precision))
@@ -76,15 +79,14 @@ class CheckRegions(Stage):
     def process(self, batch: list[Item]) -> Sequence[Any]:
         import torch
 
-        from labelmill.models.device import padded
-        from labelmill.models.grounding.box_embedding import cropped, embed_boxes
+        from labelmill.models.ground.box_embedding import cropped, embed_boxes
+        from labelmill.models.shared.device import padded
 
         images, tags = zip(*(item.prepared for item in batch))
         embedded, own = embed_boxes(self._scorer, images)[:, 1:], list(map(torch.tensor, tags))
         if tagger := self._baseline:
-            every = torch.cat(
-                [tagger.odds(tagger.judge(some)) for some in cropped(images, tagger.side, False, embedded.device)]
-            )
+            batches = cropped(images, tagger.side, False, embedded.device)
+            every = torch.cat([tagger.odds(tagger.judge(some)) for some in batches])
             odds = every.gather(1, torch.cat(own)[:, None])[:, 0].split(list(map(len, own)))
         else:
             odds = self._tags.region_odds(embedded, padded(own, embedded.device)).cpu().unbind()
@@ -93,9 +95,8 @@ class CheckRegions(Stage):
     def finish(self, item: Item, result: Any) -> Row:
         row, tags, (odds, embedded) = item.row, item.prepared[1], result
         large = [not self.crops or min(x1 - x0, y1 - y0) >= _LEAST_SIDE for x0, y0, x1, y1 in row["corners"]]
-        clustered = [
-            box for box, confidence in enumerate(row["confidences"]) if confidence >= self.box_confidence and large[box]
-        ]
+        confidences = enumerate(row["confidences"])
+        clustered = [box for box, confidence in confidences if confidence >= self.box_confidence and large[box]]
         return {
             "region_tags": [tag if is_large else -1 for tag, is_large in zip(tags, large)],
             "region_odds": odds[: len(tags)].tolist(),

@@ -23,17 +23,17 @@ class Tag(NamedTuple):
 
     @property
     def words(self) -> tuple[str, ...]:
-        """A name that another kind of tag has too carries its kind, as "orange (attribute)" does."""
+        """The name and its synonyms, without the suffix that "orange (attribute)" has."""
         return (self.name.removesuffix(f" ({self.kind})"), *self.synonyms)
 
 
 def spelling(words: str) -> str:
-    """The same for "Skate-board" and "skateboard"."""
+    """A key for words that ignores case, spaces and hyphens: "Skate-board" is "skateboard"."""
     return re.sub(r"[\s_-]", "", words.casefold())
 
 
 def family(kind: str | None) -> str | None:
-    """An orange cat is no orange, and to park is no park; but a noun is one tag, be it object or scene."""
+    """The kinds that share tags. Objects and scenes do; the colour "orange" and the fruit do not."""
     return "object" if kind == "scene" else kind
 
 
@@ -53,7 +53,7 @@ class Vocabulary:
         return {(family(self.tags[index].kind), spelling(word)): index for word, index in reversed(named)}
 
     def find(self, words: str, kind: str | None) -> int | None:
-        forms = [spelling(words)] + [spelling(words).removesuffix("s")] * (family(kind) == "object")
+        forms = [spelling(words), spelling(words).removesuffix("s")] if family(kind) == "object" else [spelling(words)]
         return next((self._indices[key] for form in forms if (key := (family(kind), form)) in self._indices), None)
 
     def parsed(self, terms: Iterable[Row]) -> list[int]:
@@ -61,7 +61,7 @@ class Vocabulary:
         return sorted({index for term in terms for index in self._tags_of(term) if index is not None})
 
     def _tags_of(self, term: Row) -> Iterator[int | None]:
-        """The longest ending that is a tag, so that a hot dog is no dog; and the adjectives before it."""
+        """A term's tags: its longest ending that is one, so "hot dog" is not "dog", and its adjectives."""
         words = term["words"]
         endings = ((start, self.find(" ".join(words[start:]), term["kind"])) for start in range(len(words)))
         start, index = next((pair for pair in endings if pair[1] is not None), (len(words), None))

@@ -1,0 +1,1 @@
+"""The multi-label classifier, with its loss and its mixing, in `network`."""

@@ -1,0 +1,1 @@
+"""The models of ground-captions. Start with `grounder`, the interface of `owl` and `dino`."""

@@ -1,0 +1,1 @@
+"""The models of relabel-imagenet. Start with `proposals`, which finds masks, and then `labeler`."""

@@ -1,0 +1,1 @@
+"""What several engines and trainers use. Start with `weights`, `device` and `scorer`."""

@@ -1,0 +1,1 @@
+"""The training step in plain torch, for every model. Start with `learner`."""

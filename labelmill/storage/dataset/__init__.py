@@ -1,0 +1,1 @@
+"""The published dataset. Start with `records` and `index`; `reader` is `labelmill.open_dataset`."""

@@ -1,0 +1,1 @@
+"""`labelmill evaluate`, and the gate of label-check-train. Start with `command`."""

@@ -1,0 +1,1 @@
+"""What every labelling flow shares, in reading order: `plan`, `stage`, `results`, `fit`, `decide`, `publish`."""

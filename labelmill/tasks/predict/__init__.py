@@ -1,0 +1,1 @@
+"""Running a trained model on images. Start with `predictor`; `command` is `labelmill predict`."""

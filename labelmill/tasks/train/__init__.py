@@ -1,0 +1,1 @@
+"""The training that all models share, in reading order: `examples`, `job`, `recipe`, `loop`, `publish`."""

@@ -1,0 +1,1 @@
+"""train-classifier: `setup` makes the job, `recipe` trains, and `predictor` uses the result."""
