@@ -9,6 +9,7 @@ import re
 import signal
 import socket
 import threading
+import time
 from operator import attrgetter
 
 import psutil
@@ -225,6 +226,7 @@ def test_another_user_of_the_machine_is_kept_out(served):
         own.connect((connection.host, connection.port))
         connection.sock = own
         connection.request(method, path, b"{}" if method == "POST" else None, {"Content-Type": "application/json"})
+        time.sleep(0.2)  # the answer must still be there after the body has arrived
         response = connection.getresponse()
         assert response.status == 403 and b"another user's" in response.read()
     assert served.api.post("/flow_runs/count").json() == runs.json()

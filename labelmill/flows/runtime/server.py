@@ -105,10 +105,11 @@ def _own_user_only() -> Any:
             if self._own is None:
                 client, server = (self.transport.get_extra_info(end) for end in ("peername", "sockname"))
                 self._own = bool(client) and is_own_connection(client[:2], server[:2])
+                if not self._own:
+                    self.transport.write(_FORBIDDEN)
+                    self.transport.write_eof()  # closing with a body unread would reset the connection
             if self._own:
-                return super().data_received(data)
-            self.transport.write(_FORBIDDEN)
-            return self.transport.close()
+                super().data_received(data)
 
     return Protocol
 
