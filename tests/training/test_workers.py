@@ -45,6 +45,8 @@ def normalise_a_share(rank, meeting, images):
     for ours, theirs in zip(shared.parameters(), whole.parameters()):
         distributed.all_reduce(ours.grad)
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-4, rtol=1e-4)
+    distributed.barrier()
+    distributed.destroy_process_group()  # or Gloo's threads can abort the process as it ends
 
 
 @pytest.mark.slow
