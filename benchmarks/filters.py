@@ -13,8 +13,6 @@ from pathlib import Path
 import labelmill
 from benchmarks.ground import first_captions, write_table
 from labelmill.storage.files import read_table
-from labelmill.tasks.ground.evaluate import precision_and_recall, score_boxes
-from labelmill.tasks.metrics.figures import EvaluationRequest
 
 IMAGES = 300
 
@@ -45,10 +43,8 @@ def absent_objects(scratch, captions, folder):
     def step(title, **decide):
         labelmill.ground_captions(source, output, decide=decide, write={"tars": False})
         dataset = labelmill.open_dataset(output)
-        boxes, mentions, _ = score_boxes(
-            dataset, EvaluationRequest(f"{folder}/instances.json", aliases=f"{folder}/aliases.json")
-        )
-        figures = precision_and_recall([box for box in boxes if box.reason is None], mentions)
+        figures = labelmill.evaluate(output, folder / "instances.json", aliases=folder / "aliases.json").figures
+        figures |= figures["per_image"]
         wrong = sum(one["name"] == absent[Path(row["id"])] for row in dataset.annotations() for one in row["regions"])
         print(f"| {title} | {figures['boxes']:,} | {wrong} | {figures['precision']:.3f} | {figures['recall']:.3f} |")
 

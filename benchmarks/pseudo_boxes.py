@@ -39,7 +39,7 @@ def main(coco, folder):
     shared = {"run": {"cache": folder / "cache"}}
     for title, settings in GROUNDINGS.items():
         boxes = labelmill.ground_captions(captions, folder / f"{title}-boxes", **shared, **settings)
-        print(*labelmill.evaluate(boxes.output, true, aliases=coco / "aliases.json").lines[1:4], sep="\n")
+        print(labelmill.evaluate(boxes.output, true, aliases=coco / "aliases.json").figures["per_image"])
         learn(title, boxes.output)
     learn("true", true)
 

@@ -138,7 +138,8 @@ def test_evaluate_counts_rejected_images_and_gives_a_curve(grounded, tmp_path, c
     options = ["--truth", str(tmp_path / "truth.json"), "--aliases", str(tmp_path / "aliases.json"), "--json"]
     assert main(["evaluate", str(grounded / "out"), *options]) == 0
     figures = json.loads(capsys.readouterr().out)
-    assert (figures["boxes"], figures["precision"], figures["mentions"], figures["recall"]) == (2, 0.5, 2, 0.5)
+    assert [figures[name] for name in ("boxes", "objects", "precision", "recall", "f1")] == [2, 2, 0.5, 0.5, 0.5]
+    assert figures["per_image"] == {"precision": 0.5, "recall": 0.5} and figures["classes"]["person"]["recall"] == 0
     counts = [point["boxes"] for point in figures["curve"]]
     assert counts == sorted(counts, reverse=True) and counts[0] >= 2 > counts[-1]
 

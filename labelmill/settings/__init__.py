@@ -6,7 +6,7 @@ Start with `base`. The built-in flows are registered below.
 from labelmill.settings.bootstrap import BootstrapSettings
 from labelmill.settings.classifier import ClassifierSettings
 from labelmill.settings.gated import GatedSettings
-from labelmill.settings.ground import GroundSettings
+from labelmill.settings.ground import GroundSettings, has_class_list
 from labelmill.settings.ram import RamSettings
 from labelmill.settings.registry import Engine, FlowEntry, register
 from labelmill.settings.relabel import RelabelSettings
@@ -31,7 +31,7 @@ register(
         (*_LIBRARIES, "spacy"),
         evaluator="labelmill.tasks.ground.evaluate:evaluate_boxes",
         trainer="train-yolo-world",
-        follows_captions=lambda settings: not (settings["phrases"]["fixed"] or settings["phrases"]["file"]),
+        follows_captions=lambda settings: not has_class_list(settings),
     ),
     Engine(
         "tag-images",

@@ -71,3 +71,8 @@ class GroundSettings(LabellingSettings):
     """The open-vocabulary detector."""
     scorer: BoxScorerSettings = BoxScorerSettings()
     """The image-text model that checks the caption and each box."""
+
+
+def has_class_list(settings: Sections) -> bool:
+    """Whether a dataset with these settings in its lineage was labelled for one list of classes throughout."""
+    return bool(settings["phrases"]["fixed"] or settings["phrases"]["file"] or settings.get("examples", {}).get("path"))

@@ -3,8 +3,9 @@
 An entry names its code by strings, so that `--help` imports neither Prefect nor a model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from labelmill.errors import LabelmillError
 from labelmill.settings.base import FlowSettings
@@ -43,3 +44,8 @@ def find_engine(name: str) -> Engine:
     if name not in engines():
         raise LabelmillError(f"There is no engine {name!r}. The engines: {', '.join(engines())}.")
     return engines()[name]
+
+
+def follows_captions(lineage: Mapping[str, Any]) -> bool:
+    """Whether the dataset with this lineage has boxes only for what each image's caption or labels name."""
+    return lineage["flow"] in engines() and find_engine(lineage["flow"]).follows_captions(lineage["settings"])

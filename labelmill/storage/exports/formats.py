@@ -19,12 +19,16 @@ _SUFFIXES = {"odvg": "jsonl", "csv": "csv", "imagenet-tsv": "tsv"}
 _OF_INDICES_ALONE = ("ram", "imagenet-tsv")
 
 
-def export_dataset(dataset: Dataset, format_name: str, output: str) -> str:
-    """Export to a folder, with the images, or to one file, which names them by id. Returns what was written."""
+def export_dataset(dataset: Dataset, format_name: str, output: str, every_class: bool = True) -> str:
+    """Export to a folder, with the images, or to one file, which names them by id. Returns what was written.
+
+    Without `every_class`, the classes that have no box are left out of the formats for boxes.
+    """
     alone = format_name != "yolo" and output.lower().endswith((".json", ".jsonl", ".csv", ".tsv"))
     of_labels = format_name in _LABEL_WRITERS
-    boxed = set() if of_labels else {(one["index"], one["name"]) for one in _regions(dataset)}
-    names = [name for _, name in sorted(boxed)]
+    names = dataset.classes
+    if not (every_class or of_labels):
+        names = [name for _, name in sorted({(one["index"], one["name"]) for one in _regions(dataset)})]
     class_list = "".join(f"{' '.join(name.split())}\n" for name in dataset.classes).encode()
 
     def rows() -> Iterator[Record]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from labelmill.errors import LabelmillError
 from labelmill.settings.predict import PredictSettings
+from labelmill.settings.registry import follows_captions
 from labelmill.settings.tools import FORMATS
 from labelmill.storage import files
 from labelmill.storage.dataset.reader import open_dataset
@@ -31,4 +32,5 @@ def export(dataset: AnyPath, format: str, output: AnyPath, prompts: Sequence[str
 
         export_label_maps(opened, target)
         return f"Exported {len(opened):,} label maps to {target}"
-    return f"Exported {export_dataset(opened, format, target)} to {target}"
+    every_class = not follows_captions(opened.index["lineage"])
+    return f"Exported {export_dataset(opened, format, target, every_class)} to {target}"

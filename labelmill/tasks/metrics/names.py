@@ -12,13 +12,14 @@ from labelmill.tasks.metrics.figures import EvaluationRequest
 
 
 class ClassMatcher:
-    """Finds the class that a phrase's last two words name, or else its last word, singular or plural."""
+    """Finds the class that the longest ending of a phrase names, singular or plural."""
 
     def __init__(self, classes: Iterable[str], aliases: dict[str, str]) -> None:
         self._classes = {" ".join(words_of(word)): name for word, name in chain(aliases.items(), zip(classes, classes))}
+        self._longest = max((len(words.split()) for words in self._classes), default=1)
 
     def __call__(self, words: list[str]) -> str | None:
-        endings = (" ".join(words[-count:]) for count in (2, 1))
+        endings = (" ".join(words[-count:]) for count in range(self._longest, 0, -1))
         forms = (form for ending in endings for form in (ending, ending.removesuffix("s"), ending.removesuffix("es")))
         return next(filter(None, map(self._classes.get, forms)), None)
 

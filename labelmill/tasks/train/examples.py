@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from labelmill.settings.registry import engines, find_engine
+from labelmill.settings.registry import follows_captions
 from labelmill.storage import files
-from labelmill.storage.dataset.index import Lineage, is_dataset
+from labelmill.storage.dataset.index import is_dataset
 from labelmill.storage.deadlines import unless_it_hangs
 from labelmill.storage.samples import UNLABELLED, Sample, from_table
 from labelmill.storage.sources import check_source, list_source
@@ -53,7 +53,7 @@ def count_names(table: pa.Table, column: str) -> Counter[str]:
 def _open(source: str, options: ReadOptions) -> LabelledSource:
     check_source(source)
     if is_dataset(source):
-        return from_dataset(source, _follows_captions)
+        return from_dataset(source, follows_captions)
     if source.lower().endswith(".json"):
         return from_coco(source, options.images)
     if is_voc_list(source):
@@ -64,10 +64,6 @@ def _open(source: str, options: ReadOptions) -> LabelledSource:
         classes = read_class_names(names, options.encoding) if names else imagenet_names()
         return from_paper_tsv(source, classes, options)
     return _singly_labelled(source, options)
-
-
-def _follows_captions(lineage: Lineage) -> bool:
-    return lineage["flow"] in engines() and find_engine(lineage["flow"]).follows_captions(lineage["settings"])
 
 
 def _singly_labelled(source: str, options: ReadOptions) -> LabelledSource:
