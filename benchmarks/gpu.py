@@ -25,9 +25,9 @@ from labelmill.models.ground.box_scorer import BoxScorer
 from labelmill.models.ground.grounder import shortlist
 from labelmill.models.ground.load import load_grounder
 from labelmill.models.maskcut import maskcut
-from labelmill.models.relabel.backbone import Backbone
 from labelmill.models.relabel.cuts import CutRecipe, Pass, passes_of
 from labelmill.models.relabel.proposals import Proposer, pixel_masks
+from labelmill.models.shared.backbone import Backbone
 from labelmill.models.shared.device import choose_placement, stacked
 from labelmill.models.shared.scorer import Scorer
 from labelmill.models.shared.weights import fetch_weights

@@ -17,9 +17,9 @@ from labelmill.models.maskcut import maskcut
 from labelmill.models.ram.network import Decoder, RamArchitecture
 from labelmill.models.ram.quick import QuickDecoder
 from labelmill.models.relabel import heads
-from labelmill.models.relabel.backbone import Backbone
 from labelmill.models.relabel.cuts import CutRecipe, Pass
 from labelmill.models.relabel.proposals import Proposer
+from labelmill.models.shared.backbone import Backbone
 from labelmill.models.shared.device import Placement, check_gpu, describe_device
 from labelmill.models.shared.scorer import Scorer
 from labelmill.models.shared.weights import fetch_weights

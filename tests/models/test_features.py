@@ -16,10 +16,10 @@ from PIL import Image
 from torch.nn import functional as F
 
 from labelmill.errors import BadSample, LabelmillError
-from labelmill.models.relabel.backbone import Backbone
 from labelmill.models.relabel.region_scorer import RegionScorer
 from labelmill.models.relabel.teacher import DenseClassifier, pool_map, read_relabel_map
 from labelmill.models.shared import pooling
+from labelmill.models.shared.backbone import Backbone
 from labelmill.models.shared.boxes import crop
 from labelmill.models.shared.cpu_shortcuts import Int8Linear, attend
 from labelmill.models.shared.device import Placement, choose_placement

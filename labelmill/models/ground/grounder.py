@@ -24,6 +24,17 @@ class Boxes(NamedTuple):
         return Boxes(*(field[chosen] for field in self))
 
 
+class Proposals(NamedTuple):
+    """Every box that a detector proposes in one image, whatever it shows."""
+
+    corners: Tensor  # float [N, 4], as fractions
+    logits: Tensor  # float [N, P], of each prompt
+    tokens: Tensor  # float [N, D]: the detector's own features. D is 0 if it gives none.
+
+    def take(self, chosen: Tensor) -> "Proposals":
+        return Proposals(*(field[chosen] for field in self))
+
+
 class Grounder(Protocol):
     side: int  # the most that it sees of an image's shorter side
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from labelmill.models.crf import refine_batch
 from labelmill.models.maskcut import maskcut
-from labelmill.models.relabel.backbone import Backbone
 from labelmill.models.relabel.cuts import CutRecipe, Pass, passes_of
 from labelmill.models.shared import pooling
+from labelmill.models.shared.backbone import Backbone
 from labelmill.models.shared.device import Pictures, stacked
 from labelmill.models.shared.flooding import fill_holes
 from labelmill.models.shared.weights import Weights

@@ -34,8 +34,8 @@ class FindRegions(Stage):
     precision: str
 
     def load(self) -> None:
-        from labelmill.models.relabel.backbone import Backbone
         from labelmill.models.relabel.proposals import Proposer
+        from labelmill.models.shared.backbone import Backbone
 
         passes = passes_of(self.cuts, self.features)
         backbones = {one: Backbone(str(one.folder()), placement(self.precision)) for one in dict(passes)}

@@ -6,9 +6,9 @@ from PIL import Image
 from torch import Tensor
 
 from labelmill.errors import LabelmillError
-from labelmill.models.relabel.backbone import Backbone
 from labelmill.models.relabel.labeler import Labeler
 from labelmill.models.relabel.teacher import DenseClassifier
+from labelmill.models.shared.backbone import Backbone
 from labelmill.models.shared.pooling import cell_weights, coverage, pool
 from labelmill.models.shared.weights import Weights
 from labelmill.storage import files

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.models.maskcut import maskcut
-from labelmill.models.relabel.backbone import Backbone
+from labelmill.models.shared.backbone import Backbone
 from labelmill.models.shared.weights import fetch_weights
 from labelmill.settings.tools import TuneSettings
 from labelmill.storage import files, masks

@@ -12,15 +12,15 @@ _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone:
-    def __init__(self, folder: str, placement: Placement) -> None:
+    def __init__(self, folder: str, placement: Placement, int8: bool = False) -> None:
         from transformers import AutoConfig, AutoModel
 
         config = AutoConfig.from_pretrained(folder)
         is_dino = config.model_type == "vit"
         options = {"add_pooling_layer": False} if is_dino else {}
         self.model = model = load_transformer(AutoModel, folder, placement.device, placement.dtype, **options)
-        # In int8, single patches stray far enough to move a cut.
-        self._shortcuts = placement._replace(int8=False).shortcuts()
+        # In int8, single patches stray far enough to move a cut. Their mean under a box does not.
+        self._shortcuts = placement._replace(int8=int8 and placement.int8).shortcuts()
         self.patch_size: int = config.patch_size
         self._options = {"interpolate_pos_encoding": True} if is_dino else {}
         self._seen: dict[str, Tensor] = {}
