@@ -113,7 +113,7 @@ def from_dataset(location: str, follows_captions: Callable[[Lineage], bool] = la
     return LabelledSource(replace(info, phrases=follows_captions(index["lineage"])), examples())
 
 
-def from_coco(url: str, root: str | None) -> LabelledSource:
+def from_coco(url: str, root: str | None, elsewhere: Callable[[str], Sample] | None = None) -> LabelledSource:
     """COCO or LVIS instances, or GoldG, whose boxes are named by spans of a caption."""
     coco, locate = parse_coco(url, content := read_json(url)), file_locator(images_folder(url, root))
     coco.categories = {number: as_label(name) or "" for number, name in coco.categories.items()}
@@ -148,7 +148,8 @@ def from_coco(url: str, root: str | None) -> LabelledSource:
             "labels": [{"name": name, "score": 1.0, "source": "original"} for name in names],
             "regions": regions,
         }
-        return place_of(locate(image.file_name)) | sides | federated | known
+        sample = locate(image.file_name)
+        return place_of(elsewhere(image.file_name) if elsewhere and sample.size < 0 else sample) | sides | federated | known
 
     return LabelledSource(part, map(example, coco.images))
 

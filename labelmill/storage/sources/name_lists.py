@@ -40,14 +40,15 @@ def read_class_names(location: str, encoding: str) -> list[str]:
     return [names.get(number, "") for number in range(max(names, default=-1) + 1)]
 
 
-def listed(cell: Any) -> list[str]:
-    """The texts of a cell that holds several: a list, a list as pandas prints it, or text with | , or ; between."""
+def listed(cell: Any, marks: str = "|,;") -> list[str]:
+    """The texts of a cell that holds several: a list, a list as pandas prints it, or text with marks between."""
     if not isinstance(cell, list):
         text = unguarded(as_text(cell) or "")
         bracketed = re.fullmatch(r"[\[(](.*)[\])]", text, re.DOTALL)
         text = bracketed.group(1).strip() if bracketed else text
         quoted = bracketed and text[:1] in "'\""
-        cell = [_unescaped(one or other) for one, other in _QUOTED.findall(text)] if quoted else re.split("[|,;]", text)
+        parts = re.split(f"[{marks}]", text)
+        cell = [_unescaped(one or other) for one, other in _QUOTED.findall(text)] if quoted else parts
     return list(filter(None, map(as_text, cell)))
 
 

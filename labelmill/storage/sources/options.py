@@ -2,6 +2,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from labelmill.storage.samples import Sample
+
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "System Volume Information")
 
 
@@ -17,6 +19,7 @@ class ReadOptions:
     class_names: str | None = None
     encoding: str = "utf-8-sig"
     scratch: Callable[[], str] = field(kw_only=True)  # a folder for unpacked images; asked for only when there are any
+    elsewhere: Callable[[str], Sample] | None = None  # finds an image that COCO JSON names and its folder lacks
 
 
 def is_litter(name: str) -> bool:

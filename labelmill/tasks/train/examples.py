@@ -55,7 +55,7 @@ def _open(source: str, options: ReadOptions) -> LabelledSource:
     if is_dataset(source):
         return from_dataset(source, follows_captions)
     if source.lower().endswith(".json"):
-        return from_coco(source, options.images)
+        return from_coco(source, options.images, options.elsewhere)
     if is_voc_list(source):
         return from_voc(source, options)
     if is_paper_tsv(source, options.encoding):

@@ -1,0 +1,1 @@
+"""ground-captions with one list of classes for all images: every object, each with one class."""
