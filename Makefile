@@ -1,6 +1,6 @@
-# macOS's own python3 is too old, so a newer one is looked for under its usual names.
-NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
-PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do $$name $(NEW_ENOUGH) && echo $$name && break; done)
+# Ray, ONNX Runtime and scikit-image have no build for 3.15 yet.
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= $(shell command -v python$(PYTHON_VERSION))
 BIN := .venv/bin
 
 # spaCy's English model is not on PyPI. It comes from conda-forge if micromamba is here, or else from spaCy's releases.
@@ -43,14 +43,16 @@ docs: .venv/installed
 	$(BIN)/python -m labelmill.settings.manual > docs/settings.md
 
 $(BIN)/python:
-	$(or $(PYTHON),$(error labelmill needs Python 3.11 or later: install it, or name it with PYTHON=)) -m venv .venv
+	$(or $(PYTHON),$(error labelmill needs Python $(PYTHON_VERSION): install it, or name it with PYTHON=)) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(call INSTALL,.)
 	$(SPACY_MODEL)
 	touch $@
 
+# pydensecrf2, our CRF's oracle, asks for a Cython that is too old for this Python. Without isolation, it gets ours.
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(call INSTALL,".[dev]")
+	$(BIN)/python -m pip install --quiet --no-build-isolation pydensecrf2
 	$(SPACY_MODEL)
 	touch $@ .venv/installed

@@ -1,6 +1,6 @@
 # One image for the Ray head, the Ray workers and the Prefect worker. From the repository's root:
 #   docker build -f deploy/Dockerfile -t labelmill:0.1.0 .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # KubeRay's probes call wget.
 # hadolint ignore=DL3008
