@@ -11,12 +11,9 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from labelmill.storage import files
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _SLACK = 10
 _LEAST_IDLE_SECONDS = 120
@@ -84,7 +81,7 @@ class DiskReader:
 DISK = DiskReader()
 
 
-def unless_it_hangs(function: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
+def unless_it_hangs[**P, T](function: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
     """Decorate work on a local location, such as listing it, to fail once its thread stops using any CPU."""
 
     @wraps(function)
@@ -114,7 +111,7 @@ def unless_it_hangs(function: Callable[Concatenate[str, P], T]) -> Callable[Conc
     return watched
 
 
-def _settle(work: Callable[[], T], outcome: Future[T]) -> None:
+def _settle[T](work: Callable[[], T], outcome: Future[T]) -> None:
     try:
         outcome.set_result(work())
     except Exception as error:

@@ -15,7 +15,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 import fsspec
 import pyarrow as pa
@@ -23,9 +23,6 @@ import pyarrow.parquet as pq
 import tenacity
 
 from labelmill.errors import LabelmillError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 AnyPath = str | os.PathLike[str]
 REMOTE_REQUESTS = 32
@@ -91,7 +88,7 @@ def _filesystem(protocol: str) -> fsspec.AbstractFileSystem:
 os.register_at_fork(after_in_child=_filesystem.cache_clear)  # a connection does not survive a fork
 
 
-def with_retries(url: str, request: Callable[[fsspec.AbstractFileSystem], T], seconds: float = RETRY_SECONDS) -> T:
+def with_retries[T](url: str, request: Callable[[fsspec.AbstractFileSystem], T], seconds: float = RETRY_SECONDS) -> T:
     """Make a request. An object store that is down is waited for; one that refuses is not."""
     if not is_remote(url):
         return request(filesystem(url))
@@ -113,7 +110,7 @@ def with_retries(url: str, request: Callable[[fsspec.AbstractFileSystem], T], se
     )
     try:
         return retrying(request, filesystem(url))
-    except (FileNotFoundError, FileExistsError, LabelmillError):
+    except FileNotFoundError, FileExistsError, LabelmillError:
         raise
     except Exception as error:
         raise StoreUnavailable(f"Cannot reach {url}: {error}") from error
@@ -186,7 +183,7 @@ def describe(url: str, retry_seconds: float = RETRY_SECONDS) -> Entry | None:
         if is_remote(url):
             return _remote_entry(url, with_retries(url, lambda fs: fs.info(url), retry_seconds))
         status = os.stat(url)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return Entry(url, status.st_size, f"{status.st_mtime_ns:x}-{status.st_mode:o}", stat.S_ISDIR(status.st_mode))
 
@@ -203,7 +200,7 @@ def list_folder(url: str) -> list[Entry]:
             paths = (os.path.join(url, name) for name in sorted(os.listdir(url)))
             return [describe(path) or Entry(path, -1, "") for path in paths]
         listing = with_retries(url, lambda fs: fs.ls(url, detail=True))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     except PermissionError:
         raise LabelmillError(f"Cannot list {url}: permission denied.") from None
@@ -232,7 +229,7 @@ def concurrency(url: str) -> int:
     return REMOTE_REQUESTS if is_remote(url) else 0
 
 
-def prefetch_map(function: Callable[[T], R], items: Iterable[T], threads: int, window: int = 0) -> Iterator[R]:
+def prefetch_map[T, R](function: Callable[[T], R], items: Iterable[T], threads: int, window: int = 0) -> Iterator[R]:
     """`map` on threads, in order, and never more than `window` items ahead of its reader."""
     if not threads:
         yield from map(function, items)
@@ -250,7 +247,7 @@ def prefetch_map(function: Callable[[T], R], items: Iterable[T], threads: int, w
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def chunked[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, size)), [])
 

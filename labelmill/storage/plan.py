@@ -51,7 +51,7 @@ class Plan(Owner):
     def url(self, shard: WorkShard) -> str:
         return _shard_url(self.output, shard.name)
 
-    def with_removed_samples(self, before: "Plan | None") -> "Plan":
+    def with_removed_samples(self, before: Plan | None) -> Plan:
         """The plan to save until the run has published: if it fails, samples that come back find their results."""
         earlier = before.shards if before else []
         names = {shard.name for shard in earlier}
@@ -70,7 +70,7 @@ def load_plan(output: str) -> Plan | None:
 def _load(output: str) -> Owner | None:
     try:
         saved = json.loads(files.read(f"{output}/plan/plan.json"))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except ValueError:
         raise LabelmillError(f"{output}/plan/plan.json is damaged. Delete that file, and run again.") from None
@@ -136,7 +136,7 @@ def _earlier_shards(plan: Plan | None) -> Iterator[tuple[WorkShard, pa.Table]]:
     def read(shard: WorkShard) -> pa.Table | None:
         try:
             return files.read_table(plan.url(shard))
-        except (FileNotFoundError, pa.ArrowException):
+        except FileNotFoundError, pa.ArrowException:
             return None
 
     for shard, rows in zip(plan.shards, files.prefetch_map(read, plan.shards, files.concurrency(plan.output))):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labelmill.errors import LabelmillError
 from labelmill.models.shared.weights import Weights, fetch_weights
@@ -23,8 +23,6 @@ from labelmill.tasks.cluster.pool import Pool
 if TYPE_CHECKING:
     import pyarrow as pa
 
-S = TypeVar("S", bound=FlowSettings)
-L = TypeVar("L", bound=LabellingSettings)
 Advance = Callable[[int], None]
 Progress = Callable[[str, int, int], AbstractContextManager[Advance]]
 """Opens a progress display from a title, the total, and how much is done already."""
@@ -46,7 +44,7 @@ class Launch(NamedTuple):
     pool: Pool | None = None
 
 
-class FlowRun(Generic[S]):
+class FlowRun[S: FlowSettings]:
     """What the steps of any flow share: its settings, its places, and what it has to tell."""
 
     def __init__(self, flow: str, settings: S, launch: Launch, progress: Progress, cleanup: ExitStack) -> None:
@@ -135,13 +133,13 @@ class FlowRun(Generic[S]):
         }
 
 
-class Run(FlowRun[L]):
+class Run[S: LabellingSettings](FlowRun[S]):
     """A run that labels."""
 
     # Set by planning.
     plan: Plan
     published: Published
-    unplanned: "pa.Table"  # the samples that were rejected without being read
+    unplanned: pa.Table  # the samples that were rejected without being read
 
     @cached_property
     def pool(self) -> Pool:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any
 
 import prefect
 from prefect.cache_policies import NO_CACHE
@@ -28,15 +28,11 @@ from labelmill.tasks.train.job import TrainingData, TrainingJob
 from labelmill.tasks.train.publish import publish_model
 from labelmill.tasks.train.ray_train import TRAIN, run_job
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
 LAUNCH: ContextVar[Launch | None] = ContextVar("launch", default=None)
 _LAST_STEP: ContextVar[Any] = ContextVar("last_step", default=None)
 
 
-def step(title: str, function: Callable[P, T]) -> Callable[P, T]:
+def step[**P, T](title: str, function: Callable[P, T]) -> Callable[P, T]:
     """`function` as a Prefect task: one box in the run's graph, with an arrow from the step before it."""
 
     def run_step(*arguments: P.args, **options: P.kwargs) -> T:

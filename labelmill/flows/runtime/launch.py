@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from labelmill.tasks.run import Launch, Outcome
 
 
-def launch(entry: FlowEntry, values: Sections) -> "Outcome":
+def launch(entry: FlowEntry, values: Sections) -> Outcome:
     started = time.time()
     settings = entry.settings.parse(values)
     with ExitStack() as cleanup:
@@ -50,7 +50,7 @@ def launch(entry: FlowEntry, values: Sections) -> "Outcome":
         return module.flow(**settings.explicit())
 
 
-def _prepare(entry: FlowEntry, settings: Any, cleanup: ExitStack, started: float) -> "Launch":
+def _prepare(entry: FlowEntry, settings: Any, cleanup: ExitStack, started: float) -> Launch:
     """Check the locations, and start Ray early for a new output. An existing one may need only its cache."""
     from labelmill.storage import files
     from labelmill.storage.output import check_output, is_ours
@@ -70,10 +70,10 @@ def _prepare(entry: FlowEntry, settings: Any, cleanup: ExitStack, started: float
     return Launch(cluster, started, pool)
 
 
-def python_function(entry: FlowEntry) -> Callable[..., "Outcome"]:
+def python_function(entry: FlowEntry) -> Callable[..., Outcome]:
     """A flow as `labelmill` offers it to Python callers."""
 
-    def call(source: str | os.PathLike[str], output: str | os.PathLike[str], **settings: Any) -> "Outcome":
+    def call(source: str | os.PathLike[str], output: str | os.PathLike[str], **settings: Any) -> Outcome:
         return launch(entry, {"source": source, "output": output, **settings})
 
     call.__name__ = call.__qualname__ = entry.name.replace("-", "_")

@@ -1,10 +1,8 @@
 """The processes that train one model together. Without a process group, there is one."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, distributed
-
-T = TypeVar("T")
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -20,7 +18,7 @@ def mean_over_workers(value: Tensor) -> Tensor:
     return total / distributed.get_world_size()
 
 
-def gathered(items: list[T]) -> list[T]:
+def gathered[T](items: list[T]) -> list[T]:
     """Every worker's items, on every worker."""
     if not distributed.is_initialized():
         return items

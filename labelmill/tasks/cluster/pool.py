@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from labelmill.errors import LabelmillError
 from labelmill.settings.base import RunSettings, usual_batch_size
@@ -16,7 +16,6 @@ from labelmill.tasks.cluster.layout import Layout, lay_out, one_per_cpu
 from labelmill.tasks.cluster.shard_model import ShardModel
 from labelmill.tasks.cluster.worker import ShardResult, ShardTask, Worker, WorkerProgress
 
-T = TypeVar("T")
 _TRIES = 3
 _QUIET_SECONDS = 120
 # How long a busy worker may show no progress: at least, which is more than it waits for a read, and in its first batch.
@@ -73,7 +72,7 @@ class Pool:
         for actor in list(self._actors):
             self._discard(actor)
 
-    def call(self, function: Callable[[], T], title: str) -> T:
+    def call[T](self, function: Callable[[], T], title: str) -> T:
         """Run a whole-dataset step in one actor, where torch is loaded and the GPU is."""
         self._lay_out()
         import ray

@@ -20,7 +20,7 @@ class Objects(NamedTuple):
     crowds: np.ndarray
 
     @classmethod
-    def of(cls, objects: Sequence[tuple[Sequence[float], int, bool]]) -> "Objects":
+    def of(cls, objects: Sequence[tuple[Sequence[float], int, bool]]) -> Objects:
         corners, classes, crowds = zip(*objects) if objects else ((), (), ())
         return cls(np.array(corners, float).reshape(-1, 4), np.array(classes, int), np.array(crowds, bool))
 

@@ -29,7 +29,7 @@ class Stage(ShardModel):
     word_lists: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def check_reads(cls, earlier: Iterable[type["Stage"]]) -> None:
+    def check_reads(cls, earlier: Iterable[type[Stage]]) -> None:
         if missing := set(cls.reads) - {name for stage in earlier for name, _ in stage.columns}:
             raise TypeError(f"{cls.__name__} reads {', '.join(sorted(missing))}, which no stage before it gives.")
 
@@ -43,7 +43,7 @@ class Stage(ShardModel):
         return pa.schema([("id", pa.string()), ("error", pa.string()), *IMAGE_COLUMNS, *self.columns])
 
 
-def placement(precision: str) -> "Placement":
+def placement(precision: str) -> Placement:
     from labelmill.models.shared.device import choose_placement
 
     return choose_placement(precision)

@@ -43,13 +43,13 @@ class Predictor(ABC):
     def label(self, index: int, score: float) -> Record:
         return {"name": self.names[index], "index": index, "score": round(score, 5), "source": "predicted"}
 
-    def labels(self, scores: "Tensor", thresholds: "Tensor | float") -> list[Record]:
+    def labels(self, scores: Tensor, thresholds: Tensor | float) -> list[Record]:
         passing = (scores >= thresholds).nonzero()[:, 0]
         passing = passing[scores[passing].argsort(descending=True, stable=True)]
         return list(map(self.label, passing.tolist(), scores[passing].tolist()))
 
 
-def load_tensors(model: SavedModel) -> "dict[str, Tensor]":
+def load_tensors(model: SavedModel) -> dict[str, Tensor]:
     from safetensors import SafetensorError
     from safetensors.torch import load, load_file
 

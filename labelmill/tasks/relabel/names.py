@@ -55,7 +55,7 @@ class NameMasks(Stage):
     def process(self, batch: list[Item]) -> list[Row]:
         return [self._name(item) for item in batch]
 
-    def weigh(self, sample_id: str, row: Row) -> tuple["Tensor", "Evidence", str]:
+    def weigh(self, sample_id: str, row: Row) -> tuple[Tensor, Evidence, str]:
         """An image's log-probabilities [1 + R, C], the evidence on its masks, and who gave that."""
         count, fold, features = len(self._classes.names), rows.fold_of(sample_id), rows.features(row)[:, 0]
         taught = rows.unshortlist(row["teacher"], count) if "teacher" in row else None

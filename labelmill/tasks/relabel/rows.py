@@ -17,7 +17,7 @@ _SHORTLIST_LENGTH = 40
 SHORTLIST = pa.struct([("classes", pa.list_(pa.int32())), ("values", pa.binary())])
 
 
-def coverages(row: Row) -> "Tensor":
+def coverages(row: Row) -> Tensor:
     """How much of each grid cell each mask covers: uint8 [R, GRID, GRID]."""
     import torch
 
@@ -26,21 +26,21 @@ def coverages(row: Row) -> "Tensor":
     return torch.from_numpy(np.frombuffer(row["coverages"], np.uint8).reshape(-1, GRID, GRID).copy())
 
 
-def features(row: Row) -> "Tensor":
+def features(row: Row) -> Tensor:
     """float16 [1 + R, 1 + views, D]: the whole image first, and the view with every patch first."""
     import torch
 
     return torch.from_numpy(np.frombuffer(row["features"], np.float16).reshape(row["feature_shape"]).copy())
 
 
-def shortlist(values: "Tensor", original: int) -> Row:
+def shortlist(values: Tensor, original: int) -> Row:
     """Of scores [N, C], the columns of the original class and of the best few."""
     best = values.amax(0).topk(min(_SHORTLIST_LENGTH, values.shape[1])).indices.tolist()
     classes = sorted({original, *best})
     return {"classes": classes, "values": values[:, classes].half().numpy().tobytes()}
 
 
-def unshortlist(stored: Row, classes: int) -> "Tensor":
+def unshortlist(stored: Row, classes: int) -> Tensor:
     import torch
 
     from labelmill.models.relabel.evidence import NO_EVIDENCE
@@ -56,7 +56,7 @@ def fold_of(sample_id: str) -> int:
     return zlib.crc32(sample_id.encode())
 
 
-def batch_coverages(batch: list[Item], device: "torch.device") -> "Tensor":
+def batch_coverages(batch: list[Item], device: torch.device) -> Tensor:
     from labelmill.models.shared.device import padded
 
     return padded([coverages(item.row) for item in batch], device)

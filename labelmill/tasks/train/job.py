@@ -4,7 +4,7 @@ import math
 import zlib
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,6 @@ from labelmill.storage.sources.options import ReadOptions
 from labelmill.tasks.run import FlowRun
 from labelmill.tasks.train.examples import Listed, list_examples
 
-S = TypeVar("S", bound=TrainingSettings)
 _VERSION = 1  # raise it when the same job would train another model
 _TOO_FEW_TO_HOLD_OUT, _MOST_HELD_OUT = 100, 5000
 
@@ -45,7 +44,7 @@ class RecipeInputs(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class TrainingJob(Generic[S]):
+class TrainingJob[S: TrainingSettings]:
     """All that the workers need. Its `metadata` becomes the model's, and `inputs` are for its recipe."""
 
     settings: S
@@ -69,7 +68,7 @@ class TrainingJob(Generic[S]):
         return self.steps_per_epoch * self.settings.train.epochs
 
 
-def gather_data(run: FlowRun[S], exact: bool | None = None) -> TrainingData:
+def gather_data[S: TrainingSettings](run: FlowRun[S], exact: bool | None = None) -> TrainingData:
     """List every source, and settle `run.settings`. `exact` speaks of the main source."""
     before = run.earlier_owner()
     settings = run.settings
@@ -98,7 +97,7 @@ def gather_data(run: FlowRun[S], exact: bool | None = None) -> TrainingData:
     return TrainingData([one.part for one in listed], training, apart.part, validation, rejects, whole_count)
 
 
-def _list(run: FlowRun[S], source: Source, number: int) -> Listed:
+def _list[S: TrainingSettings](run: FlowRun[S], source: Source, number: int) -> Listed:
     read: dict[str, Any] = run.settings.read.model_dump() | {"images": source.images}
     listed = list_examples(files.absolute(source.path), ReadOptions("label", **read, scratch=run.scratch), number)
     if not len(listed.table) + len(listed.rejects):
@@ -110,7 +109,7 @@ def _list(run: FlowRun[S], source: Source, number: int) -> Listed:
     return listed if source.exact is None else listed._replace(part=replace(listed.part, exact=source.exact))
 
 
-def _held_out(run: FlowRun[S], table: pa.Table) -> np.ndarray:
+def _held_out[S: TrainingSettings](run: FlowRun[S], table: pa.Table) -> np.ndarray:
     """Which rows are held out. A hash of the id decides, so an image stays on its side as the source grows."""
     fraction = min(run.settings.data.holdout, _MOST_HELD_OUT / len(table)) if len(table) >= _TOO_FEW_TO_HOLD_OUT else 0
     hashes = (zlib.crc32(files.fingerprint(name.as_py().encode()).encode()) for name in table["id"])
@@ -127,7 +126,9 @@ def _identities(table: pa.Table) -> pa.Array:
     return pc.binary_join_element_wise(names, table["size"].cast(pa.string()), "/").combine_chunks()
 
 
-def make_job(run: FlowRun[S], data: TrainingData, metadata: ModelMetadata, inputs: RecipeInputs) -> TrainingJob[S]:
+def make_job[S: TrainingSettings](
+    run: FlowRun[S], data: TrainingData, metadata: ModelMetadata, inputs: RecipeInputs
+) -> TrainingJob[S]:
     """Write the job's folder. It is named by all that the model depends on, so only the same job resumes it."""
     settings, count = run.settings, len(data.training)
     with run.timed("Plan"):

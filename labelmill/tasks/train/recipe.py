@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic
+from typing import Any
 
 import torch
 from numpy.random import Generator
@@ -12,13 +12,14 @@ from torch import Tensor
 from labelmill.errors import BadSample
 from labelmill.models.train.group import rank_and_count
 from labelmill.models.train.learner import Objective, Optimisation
+from labelmill.settings.training import TrainingSettings
 from labelmill.storage import files
 from labelmill.storage.dataset.records import Record
 from labelmill.storage.images import Decoded
 from labelmill.storage.model_file import ModelMetadata
 from labelmill.storage.sources.examples import Example, load_image
 from labelmill.tasks.predict.predictor import Predictor
-from labelmill.tasks.train.job import S, TrainingJob
+from labelmill.tasks.train.job import TrainingJob
 
 _OWN_NORMS = 32  # images per worker, from which its own BatchNorm statistics are good, and quicker
 
@@ -45,7 +46,7 @@ class ExampleTable:
             raise
 
 
-class TrainingRecipe(ABC, Generic[S]):
+class TrainingRecipe[S: TrainingSettings](ABC):
     objective: Objective
     optimisation: Optimisation
     starts_trained = False  # if so, it is validated before the first step too

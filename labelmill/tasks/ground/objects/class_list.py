@@ -20,7 +20,7 @@ class ListedClass(NamedTuple):
     keep: bool = True  # a decoy takes the objects that would be mistaken for another class, and is not kept
 
     @classmethod
-    def named(cls, name: str) -> "ListedClass":
+    def named(cls, name: str) -> ListedClass:
         return cls(name, [name.replace("_", " ")])
 
 
