@@ -11,7 +11,7 @@ from labelmill.models.shared.scorer import Scorer
 from labelmill.models.shared.texts import TextMemo
 from labelmill.models.shared.word_lists import phrase_bank
 
-_PROMPT = "a photo of a {}."
+PROMPT = "a photo of a {}."
 _WORDS_PER_PIECE, _PIECES = 40, 8  # a text tower reads about 60 tokens
 
 
@@ -22,11 +22,15 @@ class Match(NamedTuple):
     rank: Tensor  # the fraction of a fixed bank of unrelated phrases that it beats on the same picture
 
 
+def embed_bank(scorer: Scorer) -> Tensor:
+    return scorer.embed_vocabulary([PROMPT.format(phrase) for phrase in phrase_bank()])
+
+
 class BoxScorer:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
-        self._bank = scorer.embed_vocabulary([_PROMPT.format(phrase) for phrase in phrase_bank()])
-        self._phrases = TextMemo(lambda phrases: scorer.embed_texts([_PROMPT.format(phrase) for phrase in phrases]))
+        self._bank = embed_bank(scorer)
+        self._phrases = TextMemo(lambda phrases: scorer.embed_texts([PROMPT.format(phrase) for phrase in phrases]))
 
     def match_phrases(self, pictures: Tensor, phrases: Sequence[Sequence[str]]) -> list[Match]:
         """Per image, its pictures [B, N, D] against its own phrases, on the CPU."""

@@ -1,8 +1,9 @@
 """Where models run, and in which precision."""
 
+import os
 import socket
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from labelmill.errors import LabelmillError
 
+_MOST_THREADS = 8
 Pictures = Sequence[np.ndarray] | Tensor
 """uint8 [H, W, 3] each, all of one size."""
 
@@ -68,6 +70,17 @@ def choose_placement(precision: str, device: torch.device | None = None) -> Plac
 def _gains_by_shortcuts() -> bool:
     """Whether the CPU has AVX-512 VNNI and no AMX. With AMX, torch's own bfloat16 is faster."""
     return torch.cpu._is_vnni_supported() and not torch.cpu._is_amx_tile_supported()
+
+
+@contextmanager
+def every_core() -> Iterator[None]:
+    """For a step that runs in one actor while the others wait."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(before, min(_MOST_THREADS, os.cpu_count() or 1)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def upload(values: np.ndarray | Sequence, device: torch.device) -> Tensor:

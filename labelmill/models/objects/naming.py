@@ -1,0 +1,41 @@
+"""How likely each candidate is from its class's name alone: by its own cues, and then within its dataset."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from labelmill.models.objects.logistic import Inputs, logit, sigmoid, weigh
+from labelmill.models.objects.population import Crowd, Population
+from labelmill.models.shared.calibration import Logistic
+
+THRESHOLD = 0.25
+_DOUBT = 3.0  # what a box's logit loses if its class seems absent: it must then convince on its own
+
+
+class Naming(NamedTuple):
+    weights: dict[str, Logistic]  # "alone", "in_dataset" and "findable"
+    population: Population
+
+    @classmethod
+    def fit(cls, weights: dict[str, Logistic], sample: Crowd, classes: int) -> "Naming":
+        named = sample.take(~sample.candidates.taught)
+        return cls(weights, Population.fit(named, weigh(weights["alone"], named.candidates.named_cues()), classes))
+
+    def class_inputs(self) -> Inputs:
+        traits = self.population.traits
+        best = np.minimum(traits["typical_logit"][traits["level"].argmax()], -2)
+        return traits | {"confirmed": traits["typical_beats_bank"].clip(-4, 4), "best_logit": best + 0 * traits["level"]}
+
+    def findable(self) -> np.ndarray:
+        """For each class, the chance that the dataset has it and its name finds it."""
+        return sigmoid(2 * weigh(self.weights["findable"], self.class_inputs()))
+
+    def inputs(self, crowd: Crowd) -> dict[str, np.ndarray]:
+        cues = crowd.candidates.named_cues()
+        return {**cues, **self.population.describe(crowd), "alone": weigh(self.weights["alone"], cues)}
+
+    def logits(self, inputs: Inputs, findable: np.ndarray) -> np.ndarray:
+        """`findable` is that of each candidate's class."""
+        within = weigh(self.weights["in_dataset"], inputs)
+        doubted = np.minimum(within, inputs["alone"]) - _DOUBT
+        return logit(findable * sigmoid(within) + (1 - findable) * sigmoid(doubted))
