@@ -1,4 +1,5 @@
 import hashlib
+import inspect
 import json
 import os
 import shutil
@@ -6,8 +7,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -143,6 +146,22 @@ def all_ended(processes):
             return True
 
     return all(map(ended, processes))
+
+
+def label_here(flow, source, output, pool=None, **sections):
+    """A labelling flow's own steps in this process, without Prefect or Ray."""
+    from labelmill.tasks.run import Launch, Run
+
+    module = import_module(FLOWS[flow].module)
+    attempt = inspect.getclosurevars(module.flow.fn).nonlocals["attempt"]
+    settings = FLOWS[flow].settings.parse({"source": source, "output": output, "preset": "cpu", **sections})
+    with ExitStack() as cleanup:
+        cleanup.enter_context(mock.patch.dict(os.environ))
+        for owner in (module.__name__, "labelmill.flows.runtime.define"):
+            cleanup.enter_context(mock.patch(f"{owner}.step", lambda title, function: function))
+        launch = Launch(None, pool=pool or OwnProcess())
+        run = Run(flow, settings, launch, lambda *_: nullcontext(lambda count: None), cleanup)
+        return inspect.getclosurevars(attempt).nonlocals["steps"](run)
 
 
 def train_here(flow, source, output, device="cpu", **sections):

@@ -3,13 +3,11 @@
 The real stages run here in this process, on tiny models. What a change gives is compared with a run from nothing.
 """
 
-import inspect
 import json
-import os
 import shutil
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import fields, replace
-from importlib import import_module, resources
+from importlib import resources
 from unittest import mock
 
 import pytest
@@ -19,8 +17,7 @@ import labelmill
 from benchmarks import random_models
 from labelmill.models.shared import calibration, word_lists
 from labelmill.settings.registry import FLOWS
-from labelmill.tasks.run import Launch, Run
-from tests.helpers import OwnProcess, train_here
+from tests.helpers import OwnProcess, label_here, train_here
 
 pytestmark = pytest.mark.slow
 RELABEL, GROUND, TAGS = "relabel-imagenet", "ground-captions", "tag-images"
@@ -32,7 +29,13 @@ SUCCESSORS = {
         "scorer": {"labeler", "names"},
         "labeler": {"names"},
     },
-    GROUND: {"phrases": {"boxes", "box-scores"}, "boxes": {"box-scores"}},
+    GROUND: {
+        "phrases": {"boxes", "box-scores"},
+        "boxes": {"box-scores"},
+        "head": {"candidates", "scores", "objects"},
+        "candidates": {"scores", "objects"},
+        "scores": {"objects"},
+    },
     TAGS: {
         "terms": {"tags", "boxes", "tag-regions", "clusters", "outliers"},
         "tags": {"boxes", "tag-regions", "clusters", "outliers"},
@@ -41,6 +44,7 @@ SUCCESSORS = {
     },
 }
 FITS = {"Train the labeler": "labeler", "Cluster the regions": "clusters"}
+FITS |= {"Learn from the examples": "head", "Fit the scores": "scores"}
 # Per setting: another value, in which a name in braces is one of `inputs`; and the first stages that must run again.
 CHANGES = {
     RELABEL: {
@@ -68,8 +72,9 @@ CHANGES = {
     },
     GROUND: {
         "run.precision": ("bfloat16", "boxes"),
-        "phrases.fixed": (["cat"], "boxes"),
-        "phrases.file": ("{names}", "boxes"),
+        "phrases.fixed": (["cat"], "candidates"),
+        "phrases.file": ("{names}", "candidates"),
+        "examples.path": ("{examples}", "head candidates"),
         "phrases.every_caption": (True, "phrases"),
         "phrases.from_labels": (True, "boxes"),
         "phrases.parser": ("{parser}", "phrases"),
@@ -103,12 +108,27 @@ CHANGES = {
         "decide.threshold": (0.001, ""),
     },
 }
+# The same for ground-captions with examples.
+WITH_EXAMPLES = {
+    "run.precision": ("bfloat16", "head candidates"),
+    "phrases.fixed": (["cat", "cup"], "head candidates"),
+    "examples.path": ("{moved_examples}", "head candidates"),
+    "examples.images": ("{folder}", ""),
+    "grounder.model": ("{grounding-dino}", "head candidates"),
+    "grounder.tiles": (2, "head candidates"),
+    "grounder.floor": (0.001, "objects"),
+    "grounder.per_phrase": (1, "objects"),
+    "scorer.model": ("{siglip2}", "head candidates"),
+    "features.model": ("{registers}", "head candidates"),
+    "decide.threshold": (1e-4, ""),
+    "decide.nms_iou": (0.1, ""),
+}
 WITHOUT_MODEL_WORK = {
     "run": {"workers": 3, "batch_size": 1, "shard_size": 2, "seed": 1, "max_unreadable": 0.1},
     "write": {"shard_mb": 0.01, "keep_versions": 3, "max_shrink": 0.5},
 }
-# These choose the samples or the places, which tests/test_pipeline.py covers.
-ELSEWHERE = ("read.", "run.address", "run.cache", "run.refit", "write.tars")
+# These choose the samples or the places, which tests/test_pipeline.py covers. The last is in test_class_lists.py.
+ELSEWHERE = ("read.", "run.address", "run.cache", "run.refit", "write.tars", "decide.precision")
 WORD_LISTS = {
     word_lists.BACKGROUNDS: {RELABEL: "scorer"},
     word_lists.PHRASE_BANK: {GROUND: "box-scores", TAGS: "tags tag-regions"},
@@ -134,17 +154,9 @@ class Recording(OwnProcess):
 
 
 def label(flow, source, output, sections):
-    """A flow's steps, without Prefect. Returns its pool, which knows what ran."""
-    module = import_module(FLOWS[flow].module)
-    attempt = inspect.getclosurevars(module.flow.fn).nonlocals["attempt"]
-    settings = FLOWS[flow].settings.parse({"source": source, "output": output, "preset": "cpu", **sections})
-    with ExitStack() as cleanup:
-        cleanup.enter_context(mock.patch.dict(os.environ))
-        for owner in (module.__name__, "labelmill.flows.runtime.define"):
-            cleanup.enter_context(mock.patch(f"{owner}.step", lambda title, function: function))
-        run = Run(flow, settings, Launch(None, pool=Recording()), lambda *_: nullcontext(lambda count: None), cleanup)
-        inspect.getclosurevars(attempt).nonlocals["steps"](run)
-        return run.pool
+    """Returns the run's pool, which knows what ran."""
+    label_here(flow, source, output, pool := Recording(), **sections)
+    return pool
 
 
 def contents(output):
@@ -188,6 +200,12 @@ class Bench:
         boxes = [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9]}]
         images = [{"id": 1, "file_name": "other.jpg", "width": 9, "height": 9}]
         inputs["pairs"].write_text(json.dumps({"images": images, "annotations": boxes, "categories": categories}))
+        inputs["folder"] = folder
+        for name, left in (("examples", 10), ("moved_examples", 20)):
+            images = [{"id": number, "file_name": f"{number}.jpg", "width": 96, "height": 72} for number in range(3)]
+            boxes = [{"image_id": number, "category_id": 1, "bbox": [left, 10, 50, 40]} for number in range(3)]
+            inputs[name] = folder / f"{name}.json"
+            inputs[name].write_text(json.dumps({"images": images, "annotations": boxes, "categories": categories}))
         shutil.copytree(next(resources.files(en_core_web_sm).glob("en_core_web_sm-*")), inputs["parser"])
         shared = {"run": {"precision": "float32"}, "scorer": {"model": inputs["siglip"]}, "decide": {"threshold": 0}}
         self.sections = {
@@ -196,12 +214,15 @@ class Bench:
             | {"labeler": {"min_images": 2, "hidden": 8, "folds": 2}, "train": {"epochs": 1}},
             GROUND: shared
             | {"grounder": {"model": inputs["owlv2"], "floor": 0, "per_phrase": 2}}
+            | {"features": {"model": inputs["dinov2"]}}
             | {"decide": {"threshold": 0, "image_threshold": 0}},
             TAGS: shared | {"vocabulary": {"everyday": False}, "clean": {"grounder": inputs["owlv2"]}},
         }
         self.stages = []
         for flow, sections in self.sections.items():
             self.stages += label(flow, self.source, folder / flow, sections).stages
+        self.taught = {"examples": {"path": inputs["examples"]}}
+        self.stages += label(GROUND, self.source, folder / "taught", self.changed(GROUND, self.taught)).stages
         label(RELABEL, self.source, inputs["labeler"], self.changed(RELABEL, {"train": {"epochs": 3}}))
         tagger = {"model": {"scorer": inputs["siglip"]}, "train": {"epochs": 1}}
         train_here("train-ram", folder / TAGS, inputs["baseline"], **tagger)
@@ -228,7 +249,7 @@ def bench(tmp_path_factory, tiny_backbones, tiny_grounders):
 def test_every_setting_is_covered(flow):
     harmless = {f"{section}.{key}" for section, some in WITHOUT_MODEL_WORK.items() for key in some}
     names = {name for name in FLOWS[flow].settings.names() if not name.startswith(ELSEWHERE)}
-    assert names == CHANGES[flow].keys() | harmless
+    assert names == CHANGES[flow].keys() | harmless | (WITH_EXAMPLES.keys() if flow == GROUND else set())
 
 
 @pytest.mark.parametrize(("flow", "name"), [(flow, name) for flow in CHANGES for name in CHANGES[flow]])
@@ -236,6 +257,25 @@ def test_a_setting(bench, tmp_path, flow, name):
     (value, first), (section, key) = CHANGES[flow][name], name.split(".")
     value = value.format_map(bench.inputs) if isinstance(value, str) else value
     bench.check(flow, {section: {key: value}}, first, tmp_path)
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_a_setting_with_examples(bench, tmp_path, name):
+    (value, first), (section, key) = WITH_EXAMPLES[name], name.split(".")
+    value = value.format_map(bench.inputs) if isinstance(value, str) else value
+    changes = bench.taught | {section: bench.taught.get(section, {}) | {key: value}}
+    bench.check(GROUND, changes, first, tmp_path, start=bench.folder / "taught")
+
+
+def test_the_calibration_of_class_lists(bench, tmp_path, monkeypatch):
+    def edited(*arguments):
+        found = calibration.nearest_calibration(*arguments)
+        found.weights["taught"]["bias"] += 1
+        return found
+
+    monkeypatch.setattr("labelmill.tasks.ground.objects.setup.nearest_calibration", edited)
+    bench.check(GROUND, bench.taught, "scores objects", tmp_path, start=bench.folder / "taught")
+    assert contents(tmp_path / "updated") != contents(bench.folder / "taught")
 
 
 @pytest.mark.parametrize("flow", CHANGES)

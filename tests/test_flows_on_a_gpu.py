@@ -72,6 +72,14 @@ def test_grounding(label, scorer, tiny_grounders):
     label("ground-captions", grounder={"model": tiny_grounders["owlv2"]}, scorer=scorer | {"crops": True})
 
 
+def test_a_class_list(label, scorer, tiny_grounders, tiny_backbones):
+    models = {
+        "grounder": {"model": tiny_grounders["owlv2"], "floor": 0},
+        "features": {"model": tiny_backbones["dinov2"]},
+    }
+    label("ground-captions", phrases={"fixed": ["cat", "cup"]}, scorer=scorer, **models)
+
+
 def test_tagging(label, scorer, tiny_grounders):
     vocabulary = {"fixed": ["cat", "cup", "dog"]}
     label("tag-images", vocabulary=vocabulary, clean={"grounder": tiny_grounders["owlv2"]}, scorer=scorer)

@@ -103,7 +103,7 @@ def test_later_captions_add_their_new_phrases_without_spans(grounded, tmp_path):
     assert sorted(dataset.classes) == ["cup", "espresso", "spoon"] and (spans["cup"], spans["spoon"]) == ([2, 5], None)
 
 
-def test_a_fixed_list_on_bare_images_with_grounding_dino(engine, tiny_grounders, siglip, tmp_path):
+def test_a_list_as_phrases_on_bare_images_with_grounding_dino(engine, tiny_grounders, siglip, tmp_path):
     ids = make_source(tmp_path / "source", 2)
     with pytest.raises(LabelmillError, match=r"has no captions.*phrases\.fixed"):
         labelmill.ground_captions(tmp_path / "source", tmp_path / "out")
@@ -114,7 +114,7 @@ def test_a_fixed_list_on_bare_images_with_grounding_dino(engine, tiny_grounders,
         preset="gpu",
         phrases={"fixed": "dog, cat", "file": tmp_path / "list.txt"},
         grounder={"model": tiny_grounders["grounding-dino"], "floor": 0, "per_phrase": 1},
-        decide={"threshold": 0},
+        decide={"threshold": 0, "formulas": "confidence"},
         **ONE_WORKER,
     )
     names = {name: {one["name"] for one in record["regions"]} for name, record in records(tmp_path / "out").items()}

@@ -47,7 +47,16 @@ def test_added_labels(tmp_path):
 
 def test_boxes(captions, tmp_path):
     labelmill.ground_captions(captions, tmp_path / "out", preset="cpu")
-    assert_reaches(labelmill.evaluate(tmp_path / "out", TRUTH, aliases=ALIASES), precision=0.79, recall=0.67)
+    figures = labelmill.evaluate(tmp_path / "out", TRUTH, aliases=ALIASES).figures
+    assert figures["per_image"]["precision"] >= 0.79 and figures["per_image"]["recall"] >= 0.67
+
+
+def test_a_class_list_with_ten_examples(tmp_path):
+    truth = DATA / "domains/helmets/instances.json"
+    source, examples = coco_part(truth, tmp_path / "a.json", 0, 30), coco_part(truth, tmp_path / "b.json", 30, 40)
+    summary = labelmill.ground_captions(source, tmp_path / "out", preset="cpu", examples={"path": examples})
+    f1, (low, _, high) = labelmill.evaluate(tmp_path / "out", truth).figures["f1"], summary.quality["f1"]
+    assert f1 >= 0.7 and low <= f1 <= high
 
 
 def test_tags(captions, tmp_path):

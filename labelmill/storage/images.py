@@ -63,7 +63,7 @@ def _as_seen(image: Image.Image) -> Image.Image:
     if image.mode[0] in "IF":  # convert() would clip these at 255
         values = np.nan_to_num(np.asarray(image, np.float32))
         white = 65535 if image.mode[0] == "I" else 1
-        image = Image.fromarray((values * (255 / max(white, values.max()))).clip(0).round().astype(np.uint8))
+        image = Image.fromarray((values * (255 / max(white, float(values.max())))).clip(0).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

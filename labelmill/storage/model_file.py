@@ -47,7 +47,7 @@ def read_metadata(url: str) -> Any:
     try:
         length = int.from_bytes(files.read(url, 0, 8), "little")
         return json.loads(json.loads(files.read(url, 8, 8 + min(length, 1 << 26)))["__metadata__"]["labelmill"])
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError:
         return None
 
 

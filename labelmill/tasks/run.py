@@ -55,6 +55,7 @@ class FlowRun[S: FlowSettings]:
         self.models: dict[str, Any] = {}  # each has a name and a revision
         self.timings: dict[str, Timing] = {}
         self.notes: list[str] = []  # for whoever judges the dataset; they head the report
+        self.warning = ""  # what the user must hear before anything else
         self.basis = ""  # what its scores and its threshold rest on: a measured calibration, or a published one
         self.fitted: dict[str, Any] = {}  # lineage of the whole-dataset models
         self.trial = False  # whether `limit` leaves samples out
@@ -105,6 +106,10 @@ class FlowRun[S: FlowSettings]:
     def note(self, text: str) -> None:
         self.notes.append(text)
         files.log.info("%s", text)
+
+    def warn(self, text: str) -> None:
+        self.warning = text
+        files.log.warning("%s", text)
 
     @contextmanager
     def timed(self, title: str) -> Iterator[Timing]:

@@ -36,7 +36,9 @@ class Head(NamedTuple):
 
     @classmethod
     def of(cls, tensors: dict[str, Tensor], device: torch.device) -> "Head":
-        return cls(*(Linear(*(tensors[f"{part}.{name}"].to(device) for name in Linear._fields)) for part in cls._fields))
+        return cls(
+            *(Linear(*(tensors[f"{part}.{name}"].to(device) for name in Linear._fields)) for part in cls._fields)
+        )
 
 
 def moved(corners: Tensor, moves: Tensor) -> Tensor:

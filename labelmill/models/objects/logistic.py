@@ -20,14 +20,18 @@ def logit(chances: np.ndarray) -> np.ndarray:
 
 def weigh(weights: Logistic, inputs: Inputs) -> np.ndarray:
     """The logits. An input without a weight does not count."""
-    logits = np.full(len(next(iter(inputs.values()))), weights["bias"])
+    logits = np.full(len(next(iter(inputs.values()))), weights["bias"], float)
     for name in sorted(weights.keys() & inputs.keys()):
         logits += weights[name] * inputs[name].astype(float)
     return logits
 
 
 def fit_weights(
-    features: np.ndarray, right: np.ndarray, spreads: np.ndarray, start: np.ndarray | float = 0, counts: np.ndarray | float = 1
+    features: np.ndarray,
+    right: np.ndarray,
+    spreads: np.ndarray,
+    start: np.ndarray | float = 0,
+    counts: np.ndarray | float = 1,
 ) -> np.ndarray:
     """The likeliest weights for features [N, F] that add to the logits `start`, under normal priors around 0."""
     scaled, weights = features * spreads, np.zeros(features.shape[1])

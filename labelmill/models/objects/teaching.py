@@ -101,7 +101,9 @@ def _boxes_to_learn(lesson: Lesson, mover: Linear, quota: int) -> tuple[list[int
     in_crowd = ((inside > box_area(corners)[:, None] / 2) & lesson.crowds).float() @ members.float() > 0
     overlaps = F.pad((overlaps * ~lesson.crowds), (0, 1))
     nearest = corners.new_zeros(len(corners), len(lesson.known) + 1)
-    nearest.scatter_reduce_(1, F.pad(lesson.classes, (0, 1), value=len(lesson.known)).expand_as(overlaps), overlaps, "amax")
+    nearest.scatter_reduce_(
+        1, F.pad(lesson.classes, (0, 1), value=len(lesson.known)).expand_as(overlaps), overlaps, "amax"
+    )
     targets = ((nearest[:, :-1] - _WRONG_IOU) / (_RIGHT_IOU - _WRONG_IOU)).clamp(0, 1)
 
     # Those on an object and those that look like one all count. A sample stands for the rest.

@@ -43,7 +43,9 @@ def _between_sources(crowd: Crowd, chances: np.ndarray) -> np.ndarray:
         ious = overlaps(found.corners[own]) * (found.taught[own, None] != found.taught[own])
         same = found.classes[own, None] == found.classes[own]
         near, beside = ((ious - 0.3) / 0.5).clip(0, 1), (ious > 0.15) * ((0.7 - ious) / 0.3).clip(0, 1)
-        measures[:, own] = (np.stack([same * near, same * beside, ~same * (ious > 0.5)]) * chances[own]).max(2, initial=0)
+        measures[:, own] = (np.stack([same * near, same * beside, ~same * (ious > 0.5)]) * chances[own]).max(
+            2, initial=0
+        )
     return measures
 
 

@@ -28,7 +28,7 @@ def disturb(image: Image.Image, random: Generator) -> Image.Image:
         if operation < 2:
             image = ImageOps.equalize(image) if operation else ImageOps.autocontrast(image)
         elif operation == 2:
-            image = image.rotate(15 * sign, Image.Resampling.BILINEAR, fillcolor="grey")
+            image = image.rotate(15 * int(sign), Image.Resampling.BILINEAR, fillcolor="grey")
         elif operation < 7:
             place, amount = ((1, 0.15), (3, 0.15), (2, 5), (5, 5))[operation - 3]
             matrix[place] = sign * amount

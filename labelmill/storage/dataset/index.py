@@ -38,6 +38,16 @@ class Lineage(TypedDict, total=False):
     sources: list[dict]  # of a model: what it was trained on
 
 
+class Quality(TypedDict):
+    """How right the labels are. Each figure is [low, estimate, high], or None if it cannot be measured."""
+
+    precision: list[float] | None
+    recall: list[float] | None
+    f1: list[float] | None
+    basis: str
+    needs_examples: list[str]  # the classes that more examples would help most
+
+
 class Index(TypedDict, total=False):
     __kind__: str
     wids_version: int
@@ -53,6 +63,7 @@ class Index(TypedDict, total=False):
     rejected: FileEntry
     parts: dict[str, str]  # a digest of the records of each work shard
     lineage: Lineage
+    quality: Quality | None
 
 
 def index_url(dataset: str) -> str:
@@ -74,11 +85,11 @@ def read_index(dataset: str) -> Index:
     try:
         index = json.loads(files.read(url))
         version = index["labelmill_format"]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         cause = "its run has not finished" if is_ours(dataset) else f"there is no {url}"
         cause = "it is a training run" if files.describe(f"{dataset}/model.safetensors") else cause
         raise LabelmillError(f"{dataset} is not a labelmill dataset: {cause}.") from None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise LabelmillError(f"{url} is damaged, or is not a labelmill index.") from None
     if version > FORMAT:
         raise NewerFormat(f"{dataset} has format {version}, and this labelmill reads up to {FORMAT}. Upgrade it.")

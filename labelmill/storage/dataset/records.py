@@ -27,6 +27,7 @@ class Verdict:
 _LABEL: list[tuple[str, pa.DataType]] = [("name", pa.string()), ("index", pa.int32()), ("score", pa.float64())]
 _REGION = [*_LABEL, ("box", pa.list_(pa.float64())), ("span", pa.list_(pa.int32()))]
 _MASK = pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())])
+REGIONS_WITH_SOURCE = ("regions", pa.list_(pa.struct([*_REGION, ("mask", _MASK), ("source", pa.string())])))
 ANNOTATION_SCHEMA = pa.schema(
     [
         ("id", pa.string()),

@@ -32,7 +32,7 @@ def read_coco(url: str, options: ReadOptions) -> Iterator[Sample]:
 def _area(annotation: dict) -> float:
     try:
         return float(annotation["bbox"][2]) * float(annotation["bbox"][3])
-    except (KeyError, IndexError, TypeError, ValueError):
+    except KeyError, IndexError, TypeError, ValueError:
         return 0
 
 

@@ -75,7 +75,7 @@ def parse_coco(url: str, content: Any) -> Coco:
                 orphans += 1
     except KeyError as error:
         raise LabelmillError(f"{url} is not in COCO's format: the field {error} is missing.") from None
-    except (TypeError, AttributeError):
+    except TypeError, AttributeError:
         raise LabelmillError(f"{url} is not in COCO's format: an object with `images` and `annotations`.") from None
     if orphans and not any(image.annotations for image in images.values()):
         first = content["annotations"][0]["image_id"]

@@ -132,7 +132,7 @@ def from_coco(url: str, root: str | None, elsewhere: Callable[[str], Sample] | N
         try:
             boxed = [_region(coco, image, one) for one in image.annotations if "caption" not in one or "bbox" in one]
             sides = {side: round(float(image.fields.get(side) or 0)) or None for side in ("width", "height")}
-        except (KeyError, TypeError, ValueError, OverflowError):
+        except KeyError, TypeError, ValueError, OverflowError:
             cause = "its size is not in numbers, or an object lacks a bbox of four numbers or a known class"
             raise LabelmillError(f"{url}, {image.file_name}: {cause}.") from None
         regions = [region for region in boxed if 0 < area(region["box"]) < math.inf]
@@ -149,7 +149,12 @@ def from_coco(url: str, root: str | None, elsewhere: Callable[[str], Sample] | N
             "regions": regions,
         }
         sample = locate(image.file_name)
-        return place_of(elsewhere(image.file_name) if elsewhere and sample.size < 0 else sample) | sides | federated | known
+        return (
+            place_of(elsewhere(image.file_name) if elsewhere and sample.size < 0 else sample)
+            | sides
+            | federated
+            | known
+        )
 
     return LabelledSource(part, map(example, coco.images))
 

@@ -69,7 +69,7 @@ def from_voc(url: str, options: ReadOptions) -> LabelledSource:
                 left, top, right, bottom = (float(one.findtext(f"bndbox/{edge}", "")) for edge in edges)
                 box, hard = [left - 1, top - 1, right, bottom], one.findtext("difficult", "").strip() == "1"
                 regions.append({"name": one.findtext("name", "").strip(), "box": box, "area": area(box), "crowd": hard})
-        except (OSError, ValueError, ElementTree.ParseError):
+        except OSError, ValueError, ElementTree.ParseError:
             return {"id": f"{name}.jpg", "problem": "its file in Annotations is missing or damaged"}
         names = dict.fromkeys(region["name"] for region in regions if not region["crowd"])
         labels = [{"name": one, "score": 1.0, "source": "original"} for one in names]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,12 @@ from labelmill.storage.samples import Sample
 from labelmill.tasks.cluster.shard_model import Item
 from labelmill.tasks.pipeline.stage import Stage, placement
 
+if TYPE_CHECKING:
+    from labelmill.models.ground.grounder import Grounder
+
+TRAINED_RUN = "run"
 _NEAR_COPY_IOU = 0.7
-_NUMBERS = pa.list_(pa.float32())
+NUMBERS = pa.list_(pa.float32())
 
 
 class PhraseSource(Protocol):
@@ -31,8 +35,8 @@ class FindBoxes(Stage):
     name: ClassVar = "boxes"
     title: ClassVar = "Find boxes"
     columns: ClassVar = [
-        ("corners", pa.list_(_NUMBERS)),  # in pixels
-        ("confidences", _NUMBERS),
+        ("corners", pa.list_(NUMBERS)),  # in pixels
+        ("confidences", NUMBERS),
         ("box_phrases", pa.list_(pa.int32())),
     ]
 
@@ -46,10 +50,7 @@ class FindBoxes(Stage):
         return [*super().inputs(), self.queries.column]
 
     def load(self) -> None:
-        from labelmill.models.ground.load import load_grounder
-
-        kind = self.weights.config()["model_type"]
-        self._grounder = load_grounder(str(self.weights.folder()), kind, placement(self.precision))
+        self._grounder = open_grounder(self.weights, self.weights.config()["model_type"], self.precision)
 
     def wants(self, sample: Sample, row: Row) -> bool:
         return bool(self.queries.of(sample, row))
@@ -84,9 +85,18 @@ class FindBoxesWithRun(FindBoxes):
     """The stage with a train-yolo-world run as its grounder. `weights` has the model's file and id."""
 
     def load(self) -> None:
+        self._grounder = open_grounder(self.weights, TRAINED_RUN, self.precision)
+
+
+def open_grounder(weights: Weights, kind: str, precision: str) -> Grounder:
+    """`kind` is transformers' model type, or TRAINED_RUN."""
+    if kind == TRAINED_RUN:
         from labelmill.tasks.train.yolo_world.grounder import RunGrounder
 
-        self._grounder = RunGrounder(open_model(self.weights.name), placement(self.precision))
+        return RunGrounder(open_model(weights.name), placement(precision))
+    from labelmill.models.ground.load import load_grounder
+
+    return load_grounder(str(weights.folder()), kind, placement(precision))
 
 
 def sought_texts(sought: PhraseSource, batch: list[Item]) -> list[list[str]]:

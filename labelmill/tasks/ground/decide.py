@@ -5,7 +5,7 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from labelmill.settings.ground import BoxDecideSettings
+from labelmill.settings.ground import NMS_IOU, BoxDecideSettings
 from labelmill.storage.boxes import area, intersection, iou
 from labelmill.storage.cache import Row
 from labelmill.storage.dataset.records import UNDER_THRESHOLD, Record, Verdict
@@ -87,7 +87,8 @@ def _rescored(settings: BoxDecideSettings, row: Row) -> list[_Box]:
 
 
 def _suppressed(settings: BoxDecideSettings, box: list[float], better: list[list[float]]) -> str | None:
-    if any(iou(box, other) > settings.nms_iou for other in better):
+    limit = NMS_IOU if settings.nms_iou is None else settings.nms_iou
+    if any(iou(box, other) > limit for other in better):
         return OVERLAPS
     nested = (intersection(box, other) > _NESTED_FRACTION * min(area(box), area(other)) for other in better)
     return NESTED if settings.relative and any(nested) else None

@@ -60,7 +60,9 @@ def evaluate_boxes(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
     class_of = cache(lambda phrase: numbers.get(name_of(words_of(phrase))))
     find, settings = image_finder(coco), dataset.index["lineage"]["settings"]
     from_captions = not (has_class_list(settings) or settings["phrases"].get("from_labels"))
-    sought = np.isin(range(len(names)), [class_of(phrase) for phrase in dataset.classes])
+    decoys = dataset.index["lineage"].get("fitted", {}).get("decoys", ())
+    listed = [name for name in dataset.classes if name not in decoys]
+    sought = np.isin(names, [name_of(words_of(name)) or "" for name in listed])
 
     def named_in(captions: list[str]) -> np.ndarray:
         read = map(words_of, captions if settings["phrases"].get("every_caption") else captions[:1])
@@ -96,7 +98,7 @@ def evaluate_boxes(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
     pairs = kept.confusions.most_common(_CONFUSIONS)
     figures["confusions"] = [{"true": names[true], "label": names[label], "boxes": n} for (true, label), n in pairs]
     figures |= _by_threshold(candidates, int(wanted.sum()))
-    figures["unscored"] = [] if from_captions else [name for name in dataset.classes if not name_of(words_of(name))]
+    figures["unscored"] = [] if from_captions else [name for name in listed if not name_of(words_of(name))]
     per_image = {"precision": ratio(kept.on_an_object, len(kept.boxes)), "recall": ratio(kept.mentions_found, mentions)}
     figures |= {"mentions": mentions, "per_image": per_image}
     return Evaluation(figures, _lines(figures, from_captions))
@@ -163,7 +165,7 @@ def _objects(
             left, top, width, height = map(float, annotation["bbox"])
             sides = ((row[side] or 1, image.fields.get(side)) for side in ("width", "height"))
             across, down = (ours / float(theirs or ours) for ours, theirs in sides)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise LabelmillError(f"{url}: an object of {image.file_name} lacks a bbox of four numbers.") from None
         if (kind := numbers.get(coco.category(annotation))) is not None:
             corners = [left * across, top * down, (left + width) * across, (top + height) * down]

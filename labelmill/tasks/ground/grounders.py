@@ -7,7 +7,7 @@ from labelmill.models.shared.weights import Weights
 from labelmill.storage import files
 from labelmill.storage.model_file import SavedModel, find_model, open_model
 from labelmill.storage.output import is_ours
-from labelmill.tasks.ground.boxes import FindBoxes, FindBoxesWithDino, FindBoxesWithRun, PhraseSource
+from labelmill.tasks.ground.boxes import TRAINED_RUN, FindBoxes, FindBoxesWithDino, FindBoxesWithRun, PhraseSource
 from labelmill.tasks.run import Run
 
 
@@ -34,6 +34,7 @@ _FAMILIES = {"owlvit": OWL, "owlv2": OWL, "grounding-dino": DINO, "mm-grounding-
 class ChosenGrounder(NamedTuple):
     weights: Weights
     family: GrounderFamily
+    kind: str
 
     def stage(self, sought: PhraseSource, floor: float, per_phrase: int, precision: str) -> FindBoxes:
         return self.family.stage(sought, self.weights, floor, per_phrase, precision)
@@ -42,12 +43,12 @@ class ChosenGrounder(NamedTuple):
 def get_grounder(run: Run, model: str) -> ChosenGrounder:
     if trained := _trained(model):
         run.models[trained.url] = Weights(trained.url, trained.metadata["id"])
-        return ChosenGrounder(run.models[trained.url], _RUN)
+        return ChosenGrounder(run.models[trained.url], _RUN, TRAINED_RUN)
     weights = run.weights(model)
-    family = _FAMILIES.get(weights.config().get("model_type", ""))
+    family = _FAMILIES.get(kind := weights.config().get("model_type", ""))
     if family is None:
         raise LabelmillError(f"The grounder {weights.name} is not OWL-ViT, OWLv2 or (MM) Grounding DINO.")
-    return ChosenGrounder(weights, family)
+    return ChosenGrounder(weights, family, kind)
 
 
 def grounder_model(model: str) -> str:

@@ -14,11 +14,10 @@ from labelmill.storage.cache import Row
 from labelmill.storage.images import square
 from labelmill.storage.samples import Sample
 from labelmill.tasks.cluster.shard_model import Item
-from labelmill.tasks.ground.boxes import sought_texts
+from labelmill.tasks.ground.boxes import NUMBERS, sought_texts
 from labelmill.tasks.ground.phrases import Queries
 from labelmill.tasks.pipeline.stage import Stage, placement
 
-_NUMBERS = pa.list_(pa.float32())
 CROPPED_FROM_SIDE = 1600  # more than any grounder sees
 
 
@@ -32,11 +31,11 @@ class ScoreBoxes(Stage):
     columns: ClassVar = [
         ("image_similarity", pa.float32()),  # of the whole image and the caption
         ("image_rank", pa.float32()),
-        ("similarities", _NUMBERS),  # of each box and its own phrase
-        ("ranks", _NUMBERS),
+        ("similarities", NUMBERS),  # of each box and its own phrase
+        ("ranks", NUMBERS),
         ("best_phrases", pa.list_(pa.int32())),  # the image's phrase that suits each box best
-        ("best_similarities", _NUMBERS),
-        ("best_ranks", _NUMBERS),
+        ("best_similarities", NUMBERS),
+        ("best_ranks", NUMBERS),
     ]
 
     queries: Queries

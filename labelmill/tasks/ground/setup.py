@@ -9,15 +9,18 @@ from labelmill.settings.ground import BoxDecideSettings, BoxScorerSettings, Grou
 from labelmill.storage import files
 from labelmill.storage.cache import read_rows
 from labelmill.storage.plan import WorkShard, read_samples
-from labelmill.storage.sources.name_lists import read_names
 from labelmill.tasks.ground.boxes import FindBoxes
 from labelmill.tasks.ground.grounders import DINO, OWL, ChosenGrounder, get_grounder, grounder_model
+from labelmill.tasks.ground.objects.class_list import ListedClass, read_class_list
+from labelmill.tasks.ground.objects.setup import ObjectSetup, plan_objects
 from labelmill.tasks.ground.phrases import ParseCaptions, Queries
 from labelmill.tasks.ground.scores import ScoreBoxes
 from labelmill.tasks.pipeline.classes import classes_of
-from labelmill.tasks.pipeline.plan import make_plan, survey
+from labelmill.tasks.pipeline.plan import Survey, make_plan, survey
 from labelmill.tasks.pipeline.results import Results, result_urls
 from labelmill.tasks.run import Run
+
+_PER_PHRASE = 30
 
 
 @dataclass
@@ -30,15 +33,31 @@ class GroundSetup:
 
 
 def models(settings: GroundSettings) -> list[str]:
-    return [grounder_model(settings.grounder.model), settings.scorer.model]
+    return [grounder_model(settings.grounder.model), settings.scorer.model, settings.features.model]
 
 
-def plan_grounding(run: Run[GroundSettings]) -> GroundSetup:
-    fixed, from_labels = _fixed_phrases(run), run.settings.phrases.from_labels
-    if fixed and from_labels:
-        raise LabelmillError("Give either a fixed list of phrases or phrases.from_labels, not both.")
-    found = survey(run, needs="image" if fixed else "label" if from_labels else "caption")
-    settings = run.settings
+def plan_grounding(run: Run[GroundSettings]) -> GroundSetup | ObjectSetup:
+    listed, from_labels, examples = read_class_list(run), run.settings.phrases.from_labels, run.settings.examples.path
+    if (listed or examples) and from_labels:
+        raise LabelmillError(
+            f"Give either {'a fixed list of phrases' if listed else 'examples'} or phrases.from_labels, not both."
+        )
+    if run.settings.decide.precision and not examples:
+        raise LabelmillError("decide.precision needs examples.path: without labels, the precision is unknown.")
+    if run.settings.decide.precision and run.settings.decide.threshold is not None:
+        raise LabelmillError("Give either decide.precision or decide.threshold, not both.")
+    found = survey(run, needs="image" if listed or examples else "label" if from_labels else "caption")
+    if (listed or examples) and not run.settings.decide.formulas:
+        return plan_objects(run, found, listed)
+    if examples:
+        raise LabelmillError("Examples do not work with decide.formulas, which the `paper` preset also sets.")
+    if any(one != ListedClass.named(one.name) for one in listed or ()):
+        run.note("With decide.formulas, only the list's names are used: not its prompts, thresholds or decoys.")
+    return _plan_phrases(run, found, [one.name for one in listed] if listed else None)
+
+
+def _plan_phrases(run: Run[GroundSettings], found: Survey, fixed: list[str] | None) -> GroundSetup:
+    settings, from_labels = run.settings, run.settings.phrases.from_labels
     classes = classes_of(found.labels) if from_labels else None
     renamed = {label: name for label, name in zip(classes.labels, classes.names) if label != name} if classes else None
     queries = Queries(fixed, renamed)
@@ -63,7 +82,7 @@ def plan_grounding(run: Run[GroundSettings]) -> GroundSetup:
     return GroundSetup(
         queries,
         parsing,
-        grounder.stage(queries, floor, settings.grounder.per_phrase, settings.run.precision),
+        grounder.stage(queries, floor, settings.grounder.per_phrase or _PER_PHRASE, settings.run.precision),
         ScoreBoxes(queries, scorer, settings.scorer.crops or not scorer.pools_by_attention(), settings.run.precision),
         decide,
     )
@@ -80,19 +99,6 @@ def _basis(grounder: ChosenGrounder, scorer: Weights, decide: BoxDecideSettings)
     if names == [GrounderSettings().model, BoxScorerSettings().model] and decide.formulas == OWL.formulas:
         return "The default threshold is a calibration that was measured for these models, on a sample of COCO."
     return f"The threshold is not calibrated for {' and '.join(names)}. Check it with `labelmill evaluate`."
-
-
-def _fixed_phrases(run: Run[GroundSettings]) -> list[str] | None:
-    settings = run.settings
-    given, file = settings.phrases.fixed, settings.phrases.file
-    if given is None and file is None:
-        return None
-    entries = read_names(file, settings.read.encoding) if file else []
-    if unused := sorted({title for entry in entries for title, cell in entry.items() if cell} - {"name", "index"}):
-        run.note(f"Only the names of {file} are looked for. These are not used: {', '.join(unused)}.")
-    if phrases := list(dict.fromkeys(filter(None, [*(given or ()), *(entry["name"] for entry in entries)]))):
-        return phrases
-    raise LabelmillError("The fixed list of phrases is empty.")
 
 
 def collect_phrases(run: Run[GroundSettings], queries: Queries, parsed: Results | None) -> list[str]:

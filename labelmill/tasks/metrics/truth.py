@@ -86,7 +86,7 @@ def _coco(url: str, coco: Coco, classes: list[str]) -> Truth:
                     _, _, width, height = map(float, annotation["bbox"])
                     areas[name] = areas.get(name, 0) + width * height
             least = _PROMINENT * float(image.fields["width"]) * float(image.fields["height"])
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise LabelmillError(f"{url}: {image.file_name} needs a width, a height, and a bbox per object.") from None
         return ImageTruth(set(areas), {name for name, area in areas.items() if area >= least})
 

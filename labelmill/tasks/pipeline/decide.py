@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from labelmill.storage.cache import Row, read_rows
+from labelmill.storage.dataset.index import Quality
 from labelmill.storage.dataset.records import Fields, LabelledSample, Verdict
 from labelmill.storage.plan import Plan, WorkShard, read_samples
 from labelmill.storage.samples import Sample
@@ -27,6 +28,7 @@ class Decider:
     label_threshold: float = 0.5  # the score from which a label is to be believed; only soft labels are kept below it
     section: ReportSection | None = None
     fields: Fields = ()  # the annotations' columns for what its verdicts add to a record
+    quality: Quality | None = None
 
 
 class Decided(NamedTuple):

@@ -1,9 +1,23 @@
 """Files that whole-dataset steps fit. They are kept when images are added, so that existing labels do not change."""
 
+import heapq
+from collections.abc import Iterator
 from typing import Any
 
 from labelmill.storage import files
+from labelmill.storage.plan import Plan, WorkShard, read_samples
+from labelmill.storage.samples import Sample
 from labelmill.tasks.run import Run
+
+
+def sample_of_plan(plan: Plan, count: int) -> list[tuple[WorkShard, Sample]]:
+    """A random sample that depends on the ids alone, and not on how they are sharded."""
+
+    def every_sample() -> Iterator[tuple[WorkShard, Sample]]:
+        listed = files.prefetch_map(read_samples, map(plan.url, plan.shards), files.concurrency(plan.output))
+        return ((shard, sample) for shard, samples in zip(plan.shards, listed) for sample in samples)
+
+    return heapq.nsmallest(count, every_sample(), key=lambda pair: files.fingerprint(pair[1].id.encode()))
 
 
 def earlier_fit(run: Run, name: str) -> Any:

@@ -46,7 +46,8 @@ def publish(run: Run, decider: Decider) -> Summary:
         if not kept:
             reasons = Counter(all_rejects()["reason"].to_pylist()).most_common(3)
             why = "; ".join(f"{reason} ({count:,})" for reason, count in reasons)
-            raise LabelmillError(f"Every sample of {run.source} was rejected, so nothing was published: {why}.")
+            failure = f"Every sample of {run.source} was rejected, so nothing was published: {why}."
+            raise LabelmillError(f"{run.warning} {failure}".strip())
 
     def all_rejects() -> pa.Table:
         return pa.concat_tables([*rejects, reject_table((one.sample.id, reason) for one, reason in updater.lost)])
@@ -60,7 +61,7 @@ def publish(run: Run, decider: Decider) -> Summary:
     rejected = all_rejects().sort_by("id")
     rejected_bytes = files.table_bytes(rejected)
     index |= {"rejected": write_named_table(folder, "rejects", rejected_bytes, len(rejected)), "declined": declined}
-    index["lineage"] = run.lineage()
+    index["lineage"], index["quality"] = run.lineage(), decider.quality
     index["published"] = before["published"] if before else ""
     if changed := index != before:
         index["published"] = datetime.now(UTC).isoformat(timespec="seconds")

@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass
 
 from labelmill.storage import files
-from labelmill.storage.dataset.index import Index
+from labelmill.storage.dataset.index import Index, Quality
 from labelmill.tasks.report.pictures import draw_cards
 from labelmill.tasks.report.tally import Tally
 from labelmill.tasks.run import Outcome, Run, duration
 
-_PICTURES = 4
+_PICTURES, _NAMES_SHOWN = 4, 12
 
 
 @dataclass
@@ -40,6 +40,17 @@ class Summary(Outcome):
     kept_labels: int  # all that were added
     kept_regions: int
     projection: Projection | None
+    quality: Quality | None
+    warning: str
+
+    def quality_lines(self) -> list[str]:
+        if self.quality is None:
+            return ["The quality is unknown: no labelled examples have measured it."]
+        figures = {"F1": self.quality["f1"], "precision": self.quality["precision"], "recall": self.quality["recall"]}
+        measured = [f"{name} {one[1]:.2f} ({one[0]:.2f} to {one[2]:.2f})" for name, one in figures.items() if one]
+        lines = [f"Quality: {', '.join(measured) or 'unknown'}. {self.quality['basis']}"]
+        needy = self.quality["needs_examples"]
+        return lines + [f"These classes need more examples: {some_of(needy)}."] * bool(needy)
 
     def lines(self) -> list[str]:
         reaching = f" scoring {self.label_threshold} or more" if self.label_threshold else ""
@@ -50,9 +61,10 @@ class Summary(Outcome):
             lines.append(f"decide.threshold={self.threshold:g} keeps {kept}.")
         if self.basis:
             lines.append(self.basis)
+        lines += self.quality_lines()
         if self.projection:
             lines.append(self.projection.line())
-        return [*lines, f"Dataset: {self.output}", f"Report: {self.report}"]
+        return [*filter(None, [self.warning]), *lines, f"Dataset: {self.output}", f"Report: {self.report}"]
 
 
 def summarise(run: Run, folder: str, index: Index, tally: Tally, threshold: float | None) -> Summary:
@@ -70,6 +82,8 @@ def summarise(run: Run, folder: str, index: Index, tally: Tally, threshold: floa
         kept_labels=tally.tenths.total(),
         kept_regions=tally.regions,
         projection=_project(run, index) if run.plan.trial else None,
+        quality=index["quality"],
+        warning=run.warning,
     )
 
 
@@ -88,6 +102,10 @@ def _project(run: Run, index: Index) -> Projection:
         dataset_bytes=round(growth * sum(file["filesize"] for file in (*index["shardlist"], *index["annotations"]))),
         cache_bytes=round(growth * sum(entry.size for entry in cached if entry)),
     )
+
+
+def some_of(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if (rest := len(names) - _NAMES_SHOWN) > 0 else "")
 
 
 def size(count: float) -> str:

@@ -135,7 +135,7 @@ def _add_samples(
 
 
 def _tabulate(rows: Iterator[Record], fields: Fields, advance: Callable[[int], None]) -> pa.Table:
-    schema, tables = pa.schema([*ANNOTATION_SCHEMA, *fields]), []
+    schema, tables = pa.schema({field.name: field.type for field in ANNOTATION_SCHEMA} | dict(fields)), []
     for some in files.chunked(rows, _ROWS_AT_ONCE):
         tables.append(pa.Table.from_pylist(some, schema))
         advance(len(some))

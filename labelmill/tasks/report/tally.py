@@ -105,7 +105,7 @@ class Tally:
             self.pairs[pair] += times
         added = []
         for label in labels:
-            if label["source"] == "original":
+            if label["source"] in ("original", "human"):
                 self.original[label["name"]] += times
                 continue
             self.tenths[min(9, int(label["score"] * 10))] += times

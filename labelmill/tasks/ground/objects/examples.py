@@ -52,8 +52,9 @@ def read_examples(run: Run[GroundSettings], classes: list[ListedClass] | None, s
         named = from_table(source.filter(pc.field("id") == name.replace("\\", "/")))
         return found if (found := beside(name)).size >= 0 or not named else named[0]
 
-    places = {"images": settings.examples.images, "encoding": settings.read.encoding}
-    part, table, rejects = list_examples(url, ReadOptions(**places, scratch=run.scratch, elsewhere=elsewhere))
+    folder, encoding = settings.examples.images, settings.read.encoding
+    options = ReadOptions(images=folder, encoding=encoding, scratch=run.scratch, elsewhere=elsewhere)
+    part, table, rejects = list_examples(url, options)
     if rejects:
         name, reason = rejects[0]
         advice = "If its images lie elsewhere, set examples.images to their folder."
@@ -97,7 +98,9 @@ def _labelled_image(example: Example, indices: dict[str, int], classes: int) -> 
     for region, given, clipped in zip(regions, corners, inside):
         if abs(given - clipped).max() > _OVERHANG or (clipped[2:] <= clipped[:2]).any():
             box = ", ".join(f"{edge:g}" for edge in region["box"])
-            raise BadSample(f"the box of a {region['name']!r}, with corners {box}, lies outside its {width}x{height} image")
+            raise BadSample(
+                f"the box of a {region['name']!r}, with corners {box}, lies outside its {width}x{height} image"
+            )
     if len(regions) and objects.corners.max() <= 2:
         raise BadSample("its boxes are in fractions of the image, and must be in pixels")
     complete = indices.keys() if example["absent"] is None else {*example["absent"], *(one["name"] for one in regions)}
