@@ -14,7 +14,7 @@ import pytest  # noqa: E402
 
 from labelmill.errors import LabelmillError  # noqa: E402
 from labelmill.flows.runtime.server import NO_TELEMETRY  # noqa: E402
-from labelmill.models.shared.weights import fetch_weights  # noqa: E402
+from labelmill.models.shared.weights import fetch_tokenizer, fetch_weights  # noqa: E402
 from tests.helpers import program, unavailable  # noqa: E402
 
 os.environ.update(NO_TELEMETRY)  # for the prefect command too
@@ -74,12 +74,7 @@ def owlvit():
 @pytest.fixture(scope="session")
 def tiny_grounders(tmp_path_factory):
     """The real architectures, tiny and with random weights, by model type."""
-    from transformers import AutoTokenizer
-
-    bert, kinds = (
-        AutoTokenizer.from_pretrained("google-bert/bert-base-uncased"),
-        ("grounding-dino", "mm-grounding-dino", "owlv2"),
-    )
+    bert, kinds = fetch_tokenizer("google-bert/bert-base-uncased"), ("grounding-dino", "mm-grounding-dino", "owlv2")
     return {kind: random_models().grounder(tmp_path_factory.mktemp(kind), kind, tokenizer=bert) for kind in kinds}
 
 

@@ -96,12 +96,13 @@ def main():
     parser.add_argument("command", choices=["fit", "measure"])
     parser.add_argument("domains", type=Path)
     parser.add_argument("scratch", type=Path)
+    parser.add_argument("--images", type=int, default=160, help="of each domain")
     parser.add_argument("--shipped", action="store_true", help="measure with the calibration that labelmill has")
     arguments = parser.parse_args()
     folders = sorted(
         path.parent for path in arguments.domains.glob("*/instances.json") if path.with_name("classes.txt").exists()
     )
-    domains = {folder.name: trials_of(Domain(folder, arguments.scratch)) for folder in folders}
+    domains = {folder.name: trials_of(Domain(folder, arguments.scratch, arguments.images)) for folder in folders}
     with ProcessPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(prepare, [[trial for some in own.values() for trial in some] for own in domains.values()]))
     if arguments.command == "fit":

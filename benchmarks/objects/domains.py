@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import defaultdict
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -38,13 +39,14 @@ def _encoder(tiles):
 
 
 class Domain:
-    def __init__(self, folder, scratch):
+    def __init__(self, folder, scratch, count):
         self.folder, self.name, self.scratch = Path(folder), Path(folder).name, Path(scratch, Path(folder).name)
         self.classes = (self.folder / "classes.txt").read_text().splitlines()
         self.absent = [word for word in ABSENT.split(", ") if word not in self.classes]
         self._content = json.loads((self.folder / "instances.json").read_text())
-        self.images = sorted(image["file_name"] for image in self._content["images"])
-        random.Random(0).shuffle(self.images)
+        every = sorted(image["file_name"] for image in self._content["images"])
+        random.Random(0).shuffle(every)
+        self.images = every[-count:]
         self.pixels = np.median([max(image["width"], image["height"]) for image in self._content["images"]])
 
     @cached_property
@@ -52,12 +54,12 @@ class Domain:
         """Each image's objects, with corners as fractions."""
         kinds = {one["id"]: self.classes.index(one["name"]) for one in self._content["categories"]}
         entries = {image["id"]: image for image in self._content["images"]}
-        found = {name: [] for name in self.images}
+        found = defaultdict(list)
         for one in self._content["annotations"]:
             image, (left, top, width, height) = entries[one["image_id"]], one["bbox"]
             corners = np.divide([left, top, left + width, top + height], [image["width"], image["height"]] * 2)
             found[image["file_name"]].append((corners, kinds[one["category_id"]], bool(one.get("iscrowd"))))
-        return {name: Objects.of(objects) for name, objects in found.items()}
+        return {name: Objects.of(found[name]) for name in self.images}
 
     def encoding(self, image, tiles, words):
         """`words` are among the classes and the absent ones."""

@@ -13,6 +13,7 @@ from labelmill.errors import LabelmillError
 
 _CONFIGS = ("open_clip_config.json", "config.json")
 _TOKENIZERS = ("vocab.txt", "merges.txt", "*.model")
+_DAY = 86_400
 _WEIGHTS = ("*.safetensors", "*pytorch_model*.bin")  # the second are only ever loaded with weights_only
 
 
@@ -90,8 +91,17 @@ def _is_whole(folder: Path) -> bool:
     return any((folder / name).exists() for name in _CONFIGS) and any(any(folder.glob(kind)) for kind in _WEIGHTS)
 
 
+def _limit_the_hubs_timeout() -> None:
+    """Mirrors ask for one of years, which overflows the system's timer in httpcore2 2.19."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _DAY)
+
+
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
+
+    _limit_the_hubs_timeout()
 
     def snapshot(weights: str, local: bool) -> Path:
         patterns = ["*.json", "*.txt", "*.model", weights]
@@ -115,6 +125,7 @@ def _download(name: str, revision: str | None) -> Path:
 def fetch_tokenizer(name: str) -> Any:
     from transformers import AutoTokenizer
 
+    _limit_the_hubs_timeout()
     try:
         return AutoTokenizer.from_pretrained(name)
     except (OSError, ValueError) as error:
