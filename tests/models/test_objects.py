@@ -32,7 +32,9 @@ def test_weights_are_scikit_learns():
     random = np.random.default_rng(0)
     features, counts = random.normal(size=(300, 4)), random.uniform(0.5, 2, 300)
     right = features @ [2, -1, 0, 0.5] + random.logistic(size=300) > 0
-    expected = LogisticRegression(C=0.25, fit_intercept=False, tol=1e-8).fit(features, right, counts).coef_[0]
+    expected = (
+        LogisticRegression(alpha=4, fit_intercept=False, tol=1e-8).fit(features, right, counts).coef_[0]
+    )
     assert fit_weights(features, right, np.full(4, 0.5), 0, counts) == pytest.approx(expected, abs=1e-3)
 
 
