@@ -125,6 +125,15 @@ def test_the_fit_is_kept_when_images_are_added(tiny, tmp_path):
     assert (summary.version, summary.samples) == ("v1", 4) and before.items() <= records(tmp_path / "out").items()
 
 
+@pytest.mark.parametrize("taught", [False, True])
+def test_a_grounder_that_proposes_nothing_is_explained(tiny, tiny_grounders, tmp_path, monkeypatch, taught):
+    monkeypatch.setattr("labelmill.models.objects.proposer._FLOOR", 1.1)
+    source, examples = make_shapes(tmp_path / "a", 2, seed=1, side=64), make_shapes(tmp_path / "b", 2, side=64)
+    settings = {"examples": {"path": examples}} if taught else {"phrases": {"fixed": "dog"}}
+    with pytest.raises(LabelmillError, match="find next to nothing"):
+        ground(source, tmp_path / "out", **tiny | settings | {"grounder": {"model": tiny_grounders["grounding-dino"]}})
+
+
 def moved_outside(content):
     content["annotations"][0]["bbox"] = [60, 60, 30, 30]
 

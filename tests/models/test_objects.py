@@ -5,12 +5,16 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, box_iou
 
+from labelmill.models.ground.grounder import Proposals
+from labelmill.models.objects.encoder import Encoding
+from labelmill.models.objects.head import NEVER
 from labelmill.models.objects.logistic import fit_weights
 from labelmill.models.objects.regions import RegionFeatures
 from labelmill.models.objects.selection import KEPT, OTHER_CLASS, SAME_CLASS, suppress
 from labelmill.models.objects.shortlist import shortlist
+from labelmill.models.objects.teaching import Lesson, teach
 from labelmill.models.shared.pooling import box_weights
 from labelmill.tasks.metrics.intervals import ratio_interval
 
@@ -32,9 +36,7 @@ def test_weights_are_scikit_learns():
     random = np.random.default_rng(0)
     features, counts = random.normal(size=(300, 4)), random.uniform(0.5, 2, 300)
     right = features @ [2, -1, 0, 0.5] + random.logistic(size=300) > 0
-    expected = (
-        LogisticRegression(alpha=4, fit_intercept=False, tol=1e-8).fit(features, right, counts).coef_[0]
-    )
+    expected = LogisticRegression(alpha=4, fit_intercept=False, tol=1e-8).fit(features, right, counts).coef_[0]
     assert fit_weights(features, right, np.full(4, 0.5), 0, counts) == pytest.approx(expected, abs=1e-3)
 
 
@@ -54,6 +56,27 @@ def test_a_crowded_image_keeps_all_its_objects():
     places = torch.cartesian_prod(torch.arange(15.0), torch.arange(15.0)) / 15
     corners, logits = torch.cat([places, places + 0.05], 1), torch.linspace(0, -2, 225)[:, None]
     torch.testing.assert_close(shortlist(corners, logits, logits, 0.6).corners, corners)
+
+
+@pytest.mark.parametrize("kinds", [["full"], ["full", "no objects", "no proposals"], ["no proposals"] * 2])
+def test_a_head_is_fitted_whatever_its_examples_lack(kinds):
+    torch.manual_seed(0)
+
+    def lesson(kind):
+        corners = torch.tensor(random_boxes(0 if kind == "no proposals" else 30, 0)).float()
+        encoding = Encoding(
+            Proposals(corners, torch.randn(len(corners), 2), corners[:, :0]), torch.randn(8, 8, 4), None
+        )
+        objects = random_boxes(30, 0)[: 0 if kind == "no objects" else 1]
+        return Lesson.of(encoding, objects, np.ones(len(objects), int), np.zeros(len(objects), bool), np.ones(2, bool))
+
+    lessons = list(map(lesson, kinds))
+    taught, (proposals, patches, _) = teach(lessons), lessons[0].encoding
+    assert all(tensor.isfinite().all() for tensor in taught.head.tensors().values())
+    assert [head is not None for head in taught.held_out] == [len(kinds) > 1] * len(kinds)
+    if "full" in kinds:
+        corners, logits = taught.head(proposals, RegionFeatures(patches))
+        assert box_iou(corners, lessons[0].corners)[logits[:, 1].argmax()] > 0.5 and (logits[:, 0] == NEVER).all()
 
 
 @pytest.mark.parametrize("images", [10, 30])

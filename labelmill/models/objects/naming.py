@@ -23,11 +23,8 @@ class Naming(NamedTuple):
 
     def class_inputs(self) -> Inputs:
         traits = self.population.traits
-        best = np.minimum(traits["typical_logit"][traits["level"].argmax()], -2)
-        return traits | {
-            "confirmed": traits["typical_beats_bank"].clip(-4, 4),
-            "best_logit": best + 0 * traits["level"],
-        }
+        best = np.full_like(traits["level"], min(traits["typical_logit"][traits["level"].argmax()], -2))
+        return traits | {"confirmed": traits["typical_beats_bank"].clip(-4, 4), "best_logit": best}
 
     def findable(self) -> np.ndarray:
         """For each class, the chance that the dataset has it and its name finds it."""

@@ -27,7 +27,7 @@ from labelmill.models.shared.device import upload
 _MOVED_PER_OBJECT, _MOVED_IOU, _MOVER_RIDGE = 6, 0.25, 0.1
 _WRONG_IOU, _RIGHT_IOU = 0.35, 0.65  # between them, a box is partly right
 _CLASSIFIER_RIDGE, _STEPS = 0.1, 30
-_ROWS, _MOST_ROWS_PER_IMAGE = 12_000, 400
+_ROWS, _ROWS_PER_IMAGE = 12_000, (100, 400)
 
 
 class Lesson(NamedTuple):
@@ -60,7 +60,7 @@ def teach(lessons: Sequence[Lesson]) -> Taught:
 
     movers = fit_each(_fit_mover, list(map(_moves_to_learn, lessons)))
     # The classifier learns from boxes that are moved as a new image's would be.
-    quota = min(_MOST_ROWS_PER_IMAGE, _ROWS // len(lessons))
+    quota = int(np.clip(_ROWS // len(lessons), *_ROWS_PER_IMAGE))
     rows = [_boxes_to_learn(one, movers.get(fold, movers[-1]), quota) for one, fold in zip(lessons, folds.tolist())]
     widths, parts = zip(*rows)
     classifiers = fit_each(partial(_fit_classifier, widths[0]), parts)
@@ -100,6 +100,7 @@ def _boxes_to_learn(lesson: Lesson, mover: Linear, quota: int) -> tuple[list[int
     inside = overlaps * (box_area(corners)[:, None] + box_area(lesson.corners)) / (1 + overlaps)
     in_crowd = ((inside > box_area(corners)[:, None] / 2) & lesson.crowds).float() @ members.float() > 0
     overlaps = F.pad((overlaps * ~lesson.crowds), (0, 1))
+    # One more class, which no box overlaps, stands in where the image has no object.
     nearest = corners.new_zeros(len(corners), len(lesson.known) + 1)
     nearest.scatter_reduce_(
         1, F.pad(lesson.classes, (0, 1), value=len(lesson.known)).expand_as(overlaps), overlaps, "amax"
