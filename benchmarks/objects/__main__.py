@@ -46,7 +46,7 @@ def result_of(trial, weights, precision=None):
         Fit.of(weights, len(classes), crowd, trial.examples, held_out),
         trust.NMS_IOU if held_out else NMS_IOU,
     )
-    choice = choose_thresholds(fit, classes, trial.examples, fit.scoring.threshold, precision, nms_iou)
+    choice = choose_thresholds(fit, classes, trial.examples, None, precision, nms_iou)
     rules = ObjectRules(classes, choice.thresholds, nms_iou, not all(unfound_classes(fit)), {}, True)
     right, boxes, empty = 0, np.zeros(len(classes)), []
     for found, image in zip(fit.sample, trial.labelled):
@@ -108,7 +108,7 @@ def main():
     if arguments.command == "fit":
         method = (
             "python -m benchmarks.objects fit: logistic regressions on each domain's list, on parts of it, on absent "
-            "classes, and on heads from 10 and 30 of its images."
+            "classes, and on heads from 10 and 30 of its images. `legible` is set by hand."
         )
         origin = f"{len(domains)} domains ({', '.join(domains)})"
         described = {"flow": "ground-captions", "models": MODELS, "fitted_on": origin, "method": method}

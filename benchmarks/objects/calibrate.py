@@ -1,4 +1,4 @@
-"""Fit the four logistic models of a class list's calibration, each on the output of those before it."""
+"""Fit the logistic models of a class list's calibration, each on the output of those before it."""
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from labelmill.models.objects.trust import evidence
 from labelmill.tasks.ground.objects.scoring import judge
 from labelmill.tasks.metrics.objects import IGNORED
 
-IN_DATASET = "alone likeness typical_likeness likeness_trails too_large rarity level dataset_size"
-FINDABLE = "confirmed level best_logit typical_likeness density typical_beats_classes typical_size"
+IN_DATASET = "alone likeness likeness_trails too_large level"
+# Chosen on the one domain whose names fail: a detector that is under 4% sure of every class cannot read the images.
+LEGIBLE = {"best_logit": 8, "bias": 25.6}
 TAUGHT = (
     "head objects other_logit trails_image trails_class support overlaps_better inside_better holds_better "
     "beats_classes resembles_better agreement other_class"
@@ -45,7 +46,9 @@ def calibrate(domains):
         return judge(named(trial), trial.found[0], trial.labelled)
 
     def works(trial):
-        order = np.argsort(-trial.found[0].candidates.named_cues()["logit"])
+        cues = trial.found[0].candidates.named_cues()
+        order = np.argsort(-cues["logit"])
+        order = order[cues["trails_class"][order] == 0]  # one class for each box
         found = np.cumsum(outcomes(trial)[order] == 1)
         return (2 * found / (np.arange(1, len(found) + 1) + trial.objects.sum())).max() >= WORKS
 
@@ -64,18 +67,18 @@ def calibrate(domains):
     weights = weights | {"in_dataset": regress(IN_DATASET.split(), parts, 0.3)}
 
     def classes_of(trial):
-        """A class is findable if a fifth of its boxes would be right. One with next to none does not count."""
+        """Classes with a fifth of their boxes right, against absent ones. One with next to no box does not count."""
         names, crowd = named(trial), trial.found[0]
         passing = sigmoid(weigh(weights["in_dataset"], names.inputs(crowd))) >= naming.THRESHOLD
-        boxes, right = (
-            np.bincount(crowd.candidates.classes, one, len(trial.words))
-            for one in (passing, passing & (outcomes(trial) == 1))
-        )
-        findable, rate = right >= boxes / 5, boxes / len(trial.images)
-        return names.class_inputs(), findable * 1, 3 * rate**0.5 * (rate > 0.015) * np.where(findable, 1, ABSENT_WEIGHT)
+        tallies = (passing, passing & (outcomes(trial) == 1))
+        boxes, right = (np.bincount(crowd.candidates.classes, one, len(trial.words)) for one in tallies)
+        rate, absent = boxes / len(trial.images), np.isin(trial.words, trial.domain.absent)
+        counts = 3 * rate**0.5 * (rate > 0.015) * np.where(absent, ABSENT_WEIGHT, right >= boxes / 5)
+        return names.class_inputs(), 1 - absent, counts
 
-    lists = [trial for own in domains for kind in ("names", "parts", "absent") for trial in own[kind]]
-    weights = weights | {"findable": regress(FINDABLE.split(), list(map(classes_of, lists)), 2), "taught": {"bias": 0}}
+    lists = [trial for trial, _ in present] + [trial for own in domains for trial in own["absent"]]
+    weights = weights | {"present": regress(["confirmed", "density"], list(map(classes_of, lists)), 2)}
+    weights = weights | {"legible": LEGIBLE, "taught": {"bias": 0}}
 
     def taught_boxes(trial):
         crowd, shown = trial.found[0], sum(one.objects.counts(len(trial.words)) for one in trial.examples)

@@ -14,7 +14,7 @@ from labelmill.models.objects.shortlist import surest_boxes
 from labelmill.storage.samples import Sample
 from labelmill.tasks.ground.objects.examples import LabelledImage
 from labelmill.tasks.ground.objects.teach import fit_head
-from labelmill.tasks.ground.objects.tiles import PILOT_IMAGES, tiles_for, typical_side
+from labelmill.tasks.ground.objects.tiles import PILOT_IMAGES, side_of_examples, tiles_for, typical_side
 from labelmill.tasks.metrics.objects import Objects
 
 
@@ -37,11 +37,9 @@ class Trial:
 
     def _tiles(self):
         if self.examples:
-            corners = np.vstack([one.objects.corners[~one.objects.crowds] for one in self.examples])
-        else:
-            pilot = self.images[:PILOT_IMAGES]
-            corners = surest_boxes([self.domain.encoding(image, 1, self.words).proposals for image in pilot])
-        return tiles_for(typical_side(corners), self.domain.pixels)
+            return tiles_for(side_of_examples(self.examples), self.domain.pixels)
+        pilot = [self.domain.encoding(image, 1, self.words).proposals for image in self.images[:PILOT_IMAGES]]
+        return tiles_for(typical_side(surest_boxes(pilot)), self.domain.pixels)
 
     def prepare(self):
         """Find the candidates, unless the scratch folder has them. Returns their file."""

@@ -13,7 +13,7 @@ _DOUBT = 3.0  # what a box's logit loses if its class seems absent: it must then
 
 
 class Naming(NamedTuple):
-    weights: dict[str, Logistic]  # "alone", "in_dataset" and "findable"
+    weights: dict[str, Logistic]  # "alone", "in_dataset", "present", "legible" and "taught"
     population: Population
 
     @classmethod
@@ -22,13 +22,16 @@ class Naming(NamedTuple):
         return cls(weights, Population.fit(named, weigh(weights["alone"], named.candidates.named_cues()), classes))
 
     def class_inputs(self) -> Inputs:
+        """For each class: whether the scorer confirms its boxes, how many are sure, and how sure the best class is."""
         traits = self.population.traits
-        best = np.full_like(traits["level"], min(traits["typical_logit"][traits["level"].argmax()], -2))
-        return traits | {"confirmed": traits["typical_beats_bank"].clip(-4, 4), "best_logit": best}
+        best = np.full_like(traits["density"], traits["typical_logit"].max())
+        return {"confirmed": traits["typical_beats_bank"].clip(-3, 3), "density": traits["density"], "best_logit": best}
 
     def findable(self) -> np.ndarray:
-        """For each class, the chance that the dataset has it and its name finds it."""
-        return sigmoid(2 * weigh(self.weights["findable"], self.class_inputs()))
+        """For each class, the chance that the dataset has it, and that the detector can make out such images."""
+        inputs = self.class_inputs()
+        # Sharpened, or a likely class would lose its weaker boxes, and an unlikely one keep its best.
+        return sigmoid(2 * weigh(self.weights["present"], inputs)) * sigmoid(weigh(self.weights["legible"], inputs))
 
     def inputs(self, crowd: Crowd) -> dict[str, np.ndarray]:
         cues = crowd.candidates.named_cues()

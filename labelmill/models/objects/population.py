@@ -11,9 +11,9 @@ from labelmill.models.objects.logistic import Inputs, sigmoid
 
 # Images fall into groups by their checksum, and are compared with the other groups: never with themselves.
 GROUPS = 4
-_TYPICAL = ("logit", "beats_bank", "beats_classes", "size")
+_TYPICAL = ("logit", "beats_bank", "size")
 _SHARPNESS = 2  # a candidate counts by this power of its chance, so that the surest speak for their class
-_NO_LEVEL = -10.0  # of a class without a candidate
+_NO_LOGIT = -10.0  # of a class without a candidate
 _WHITENING_FLOOR = 0.5  # of the mean variance
 
 
@@ -58,10 +58,10 @@ class Population(NamedTuple):
         mass, cues = np.bincount(found.classes, weights, classes) + 1e-12, found.named_cues()
         traits = {f"typical_{name}": mean(cues[name]) for name in _TYPICAL}
         traits["size_spread"] = np.sqrt((mean(cues["size"] ** 2) - traits["typical_size"] ** 2).clip(0) + 0.1)
-        traits["level"] = np.where(mass > 1e-11, mean(logits), _NO_LEVEL)
-        traits["dataset_size"] = np.full(classes, chances @ cues["size"] / (chances.sum() + 1e-12))
-        boxes = np.log1p(mass**2 / (np.bincount(found.classes, weights**2, classes) + 1e-24))
-        traits["rarity"] = boxes.max() - boxes
+        traits["level"], traits["typical_logit"] = (
+            mean(logits),
+            np.where(mass > 1e-11, traits["typical_logit"], _NO_LOGIT),
+        )
         sure = np.bincount(found.classes, sigmoid(2 * cues["logit"] + 1), classes)
         traits["density"] = np.log(sure / max(1, len(crowd.checksums)) + 0.02)
 
@@ -80,9 +80,7 @@ class Population(NamedTuple):
         sums = of_other_groups(members @ _unit(appearance @ whitening))
         count = of_other_groups(members.sum(1)) ** 2 / (of_other_groups(members @ weights) + 1e-24)
         prototypes = (_unit(sums) * count / (count + 2)).astype(np.float32)
-        population = cls(traits, centre, whitening, prototypes)
-        traits["typical_likeness"] = mean(population._likeness(crowd)[0])
-        return population
+        return cls(traits, centre, whitening, prototypes)
 
     def describe(self, crowd: Crowd) -> Inputs:
         """Each candidate's class, and how well it fits that."""
@@ -90,7 +88,8 @@ class Population(NamedTuple):
         inputs = {name: values[found.classes] for name, values in self.traits.items()}
         inputs["likeness"], inputs["likeness_trails"] = self._likeness(crowd)
         oddness = (found.named_cues()["size"] - inputs["typical_size"]) / inputs["size_spread"]
-        return inputs | {"too_large": oddness.clip(0, 4) ** 2}
+        # A class whose boxes are all unsure is lifted, but only so far: beyond that they are mostly wrong.
+        return inputs | {"too_large": oddness.clip(0, 4) ** 2, "level": inputs["level"].clip(-1)}
 
     def _likeness(self, crowd: Crowd) -> np.ndarray:
         """The cosine with its class's prototype, and how far that lies under the nearest class's."""

@@ -9,7 +9,7 @@ from labelmill.models.objects.naming import Naming
 from labelmill.models.objects.population import Crowd
 from labelmill.models.objects.selection import overlaps
 
-THRESHOLD, NMS_IOU = 0.32, 0.35
+NMS_IOU = 0.35
 _HALF_TRUST = 8  # objects of a class, at which the head's opinion of a named box counts half
 # How far the examples may move each weight from its prior, as a standard deviation. Named boxes, then taught ones.
 _SPREADS = (

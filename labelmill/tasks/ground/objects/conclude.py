@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from labelmill.errors import LabelmillError
+from labelmill.models.objects.naming import THRESHOLD
 from labelmill.settings.ground import GroundSettings
 from labelmill.storage import files
 from labelmill.tasks.ground.objects.class_list import dataset_classes
@@ -29,11 +30,11 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, s
     fit, decide, classes = Fit.from_bytes(files.read(fit_url)), run.settings.decide, setup.classes
     examples = setup.examples.images if setup.examples else []
     by_hand = bool(setup.examples and setup.examples.by_hand)
-    threshold = fit.scoring.threshold if decide.threshold is None else decide.threshold
-    nms_iou = setup.nms_iou if threshold else 1
-    thresholds, held_out = choose_thresholds(fit, classes, examples, threshold, decide.precision, nms_iou)
+    nms_iou = 1 if decide.threshold == 0 else setup.nms_iou
+    choice = choose_thresholds(fit, classes, examples, decide.threshold, decide.precision, nms_iou)
+    threshold, thresholds, held_out = choice
     if decide.precision:
-        if thresholds.max() == UNREACHABLE:
+        if not any(one.keep and own < UNREACHABLE for one, own in zip(classes, thresholds)):
             raise LabelmillError(f"No threshold gives a precision of {decide.precision:g} on the examples. Lower it.")
         run.fitted["thresholds"] = {one.name: round(own, 4) for one, own in zip(classes, thresholds.tolist())}
         chosen = [f"{name} {own:.2f}" for name, own in run.fitted["thresholds"].items()]
@@ -57,7 +58,7 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, s
         ObjectRules(classes, thresholds.tolist(), nms_iou, can_see, by_content, by_hand),
         dataset_classes(classes),
         {},
-        None if decide.precision else threshold,
+        threshold,
         boxes=True,
         label_threshold=0.0,
         fields=EXAMPLE_FIELDS if examples else (),
@@ -68,7 +69,7 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, s
 def unfound_classes(fit: Fit) -> Sequence[bool]:
     """For each class: whether the sample has no box of it, or has strays of a class that its name does not find."""
     scoring, findable = fit.scoring, fit.scoring.naming.findable() > 0.5
-    passing = [one.classes[one.scores >= scoring.threshold] for one in (*fit.sample, *fit.held_out)]
+    passing = [one.classes[one.scores >= THRESHOLD] for one in (*fit.sample, *fit.held_out)]
     boxes = np.bincount(np.concatenate(passing), minlength=len(findable))
     findable |= scoring.trust.shown > 0 if scoring.trust else False
     return ((boxes == 0) | ~findable & (boxes < len(passing) / 10)).tolist()

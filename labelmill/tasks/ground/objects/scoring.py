@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from safetensors import numpy as safetensors
 
-from labelmill.models.objects import naming, trust
 from labelmill.models.objects.candidates import FOLDS, Candidates
 from labelmill.models.objects.logistic import sigmoid
 from labelmill.models.objects.naming import Naming
@@ -38,10 +37,6 @@ class Scored(NamedTuple):
 class Scoring(NamedTuple):
     naming: Naming
     trust: Trust | None
-
-    @property
-    def threshold(self) -> float:
-        return trust.THRESHOLD if self.trust else naming.THRESHOLD
 
     def __call__(self, crowd: Crowd, floor: float = FLOOR) -> list[Scored]:
         found = crowd.candidates

@@ -64,4 +64,4 @@ def _by_confidence(grounder: ChosenGrounder) -> dict[str, Logistic]:
     """Weights that put our threshold at the grounder's usual operating point."""
     ours, usual = (math.log(chance / (1 - chance)) for chance in (naming.THRESHOLD, grounder.family.confidence))
     alone = {"logit": _STEEPNESS, "bias": ours - _STEEPNESS * usual}
-    return {"alone": alone, "in_dataset": {"alone": 1, "bias": 0}, "findable": {"bias": 20}}
+    return {"alone": alone, "in_dataset": {"alone": 1, "bias": 0}, "present": {"bias": 20}, "legible": {"bias": 20}}

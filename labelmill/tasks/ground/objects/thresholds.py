@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labelmill.models.objects.candidates import FOLDS
+from labelmill.models.objects.naming import THRESHOLD
 from labelmill.tasks.ground.objects.class_list import ListedClass
 from labelmill.tasks.ground.objects.examples import LabelledImage
 from labelmill.tasks.ground.objects.scoring import Fit, Scored
@@ -13,6 +14,7 @@ from labelmill.tasks.metrics.objects import IGNORED
 
 UNREACHABLE = 1.01
 _AIMS = 30
+_WITH_EXAMPLES = np.linspace(THRESHOLD, 0.5, 26).round(2)
 
 
 class Counts(NamedTuple):
@@ -24,6 +26,7 @@ class Counts(NamedTuple):
 
 
 class Choice(NamedTuple):
+    threshold: float | None  # of the classes that have none of their own
     thresholds: np.ndarray  # [classes]
     held_out: Counts
 
@@ -32,14 +35,15 @@ def choose_thresholds(
     fit: Fit,
     classes: Sequence[ListedClass],
     examples: Sequence[LabelledImage],
-    threshold: float,
+    threshold: float | None,
     precision: float | None,
     nms_iou: float,
 ) -> Choice:
-    """With a `precision`, each example is scored at thresholds that were chosen without it."""
+    """Each example is scored at thresholds that were chosen without it."""
     own = np.array([np.nan if one.threshold is None else one.threshold for one in classes])
     kept, held_out = np.array([one.keep for one in classes]), [one.distinct(nms_iou) for one in fit.held_out]
-    options = _reaching(fit, len(classes), precision, nms_iou) if precision else [np.full(len(classes), threshold)]
+    plain = np.array([threshold] if threshold is not None else _WITH_EXAMPLES if held_out else [THRESHOLD])
+    options = _reaching(fit, len(classes), precision, nms_iou) if precision else [*plain[:, None]]
     options = [np.where(np.isnan(own), option, own) for option in options]
     outcomes = [one.objects.match(boxes.corners, boxes.classes) for one, boxes in zip(examples, held_out)]
 
@@ -54,12 +58,13 @@ def choose_thresholds(
     tables, folds = np.array(list(map(counts, options))), np.arange(len(held_out)) % FOLDS
 
     def chosen_without(fold: int) -> int:
-        """The first option that reaches the precision. The last keeps nothing, and so always does."""
-        right, boxes, _ = tables[:, :, folds != fold].sum((2, 3)).T
-        return int(np.argmax(right >= (precision or 0) * boxes))
+        """The first option that reaches the precision; or else half the F1, where calibrated scores give the best."""
+        right, boxes, objects = tables[:, :, folds != fold].sum((2, 3)).T
+        return int(np.argmax(right >= precision * boxes if precision else plain * (boxes + objects) >= right))
 
-    choices = np.array([chosen_without(fold) for fold in range(FOLDS)])[folds]
-    return Choice(options[chosen_without(-1)], Counts(*tables[choices, :, np.arange(len(folds))].swapaxes(0, 1)))
+    best, choices = chosen_without(-1), np.array([chosen_without(fold) for fold in range(FOLDS)])[folds]
+    scored = Counts(*tables[choices, :, np.arange(len(folds))].swapaxes(0, 1))
+    return Choice(None if precision else float(plain[best]), options[best], scored)
 
 
 def _reaching(fit: Fit, classes: int, precision: float, nms_iou: float) -> list[np.ndarray]:

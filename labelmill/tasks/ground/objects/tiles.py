@@ -11,7 +11,7 @@ from labelmill.errors import BadSample
 from labelmill.settings.ground import GroundSettings
 from labelmill.storage import files, images
 from labelmill.storage.samples import Sample, fetch
-from labelmill.tasks.ground.objects.examples import Examples
+from labelmill.tasks.ground.objects.examples import Examples, LabelledImage
 from labelmill.tasks.ground.objects.find import Networks
 from labelmill.tasks.pipeline.fit import earlier_fit, sample_of_plan
 from labelmill.tasks.run import Run
@@ -42,8 +42,13 @@ def tiles_for(object_side: float, image_pixels: float) -> int:
     return int(max(1, min(1 + (object_side < _SMALL) + (object_side < _TINY), image_pixels // _TILE_PIXELS)))
 
 
-def typical_side(corners: np.ndarray) -> float:
-    return float(np.median(np.sqrt((corners[:, 2:] - corners[:, :2]).prod(1)))) if len(corners) else 1
+def typical_side(corners: np.ndarray, quantile: float = 0.5) -> float:
+    return float(np.quantile(np.sqrt((corners[:, 2:] - corners[:, :2]).prod(1)), quantile)) if len(corners) else 1
+
+
+def side_of_examples(examples: list[LabelledImage]) -> float:
+    """That of the smaller objects: a third of them are worth the tiles."""
+    return typical_side(np.vstack([one.objects.corners[~one.objects.crowds] for one in examples]), 1 / 3)
 
 
 def _fitting_tiles(run: Run[GroundSettings], networks: Networks, examples: Examples | None) -> int:
@@ -52,10 +57,8 @@ def _fitting_tiles(run: Run[GroundSettings], networks: Networks, examples: Examp
     if pixels < 2 * _TILE_PIXELS:
         return 1
     if examples:
-        corners = np.vstack([one.objects.corners[~one.objects.crowds] for one in examples.images])
-    else:
-        corners = run.pool.call(partial(_surest_boxes, networks, samples), CHOOSE_TILES)
-    return tiles_for(typical_side(corners), pixels)
+        return tiles_for(side_of_examples(examples.images), pixels)
+    return tiles_for(typical_side(run.pool.call(partial(_surest_boxes, networks, samples), CHOOSE_TILES)), pixels)
 
 
 def _decoded(samples: list[Sample], side: int) -> Iterator[images.Decoded]:
