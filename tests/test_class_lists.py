@@ -71,15 +71,16 @@ def test_names_with_prompts_and_a_decoy(owlvit, siglip, tmp_path):
 def test_examples_teach_names_that_mean_nothing(owlvit, siglip, tmp_path):
     def renamed(path):
         content = json.loads(path.read_text())
-        for category in content["categories"]:
-            category["name"] = f"part {category['id']}"
+        used = sorted({one["category_id"] for one in content["annotations"]})
+        content["categories"] = [{"id": number, "name": f"part {number}"} for number in used]
         path.write_text(json.dumps(content))
         return path
 
-    source, examples = renamed(make_shapes(tmp_path / "a", 12, seed=1)), renamed(make_shapes(tmp_path / "b", 15))
+    shapes = ["red circle", "green square", "blue triangle"]
+    source, examples = (renamed(make_shapes(tmp_path / str(count), count, count, shapes)) for count in (6, 10))
     summary = ground(source, tmp_path / "out", examples={"path": examples})
     f1, quality = labelmill.evaluate(tmp_path / "out", source).figures["f1"], summary.quality
-    assert f1 > 0.7 and quality["f1"][0] <= f1 and quality == labelmill.open_dataset(tmp_path / "out").index["quality"]
+    assert f1 > 0.85 and quality["f1"][0] <= f1 and quality == labelmill.open_dataset(tmp_path / "out").index["quality"]
     assert f"Quality: F1 {quality['f1'][1]:.2f}" in Path(summary.report).read_text()
 
     strict = ground(source, tmp_path / "out", NoWork(), examples={"path": examples}, decide={"precision": 0.95})
