@@ -115,15 +115,17 @@ def test_examples_in_the_source_keep_their_boxes_however_it_is_sharded(tiny, tin
     assert labelmill.evaluate(tmp_path / "a", source).figures["images"] == 3
 
 
-def test_the_fit_is_kept_when_images_are_added(tiny, tmp_path):
+def test_the_fit_passes_over_a_broken_image_and_is_kept_when_images_are_added(tiny, tmp_path):
     make_shapes(tmp_path, 3, side=64)
     settings = tiny | {"phrases": {"fixed": NAMES[:2]}, "decide": {"threshold": 1e-4}}
     settings["grounder"] |= {"floor": 0}
+    (tmp_path / "images/broken.jpg").write_text("no picture")
     ground(tmp_path / "images", tmp_path / "out", **settings)
     before = records(tmp_path / "out")
     photo("coffee").save(tmp_path / "images/new.jpg")
     summary = ground(tmp_path / "images", tmp_path / "out", **settings)
-    assert (summary.version, summary.samples) == ("v1", 4) and before.items() <= records(tmp_path / "out").items()
+    assert (summary.version, summary.samples, summary.rejected) == ("v1", 4, 1)
+    assert before.items() <= records(tmp_path / "out").items()
 
 
 @pytest.mark.parametrize("taught", [False, True])

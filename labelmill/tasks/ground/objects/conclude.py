@@ -26,7 +26,7 @@ _ADVICE = (
 )
 
 
-def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, scored: Results | None) -> Decider:
+def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *stages: Results | None) -> Decider:
     fit, decide, classes = Fit.from_bytes(files.read(fit_url)), run.settings.decide, setup.classes
     examples = setup.examples.images if setup.examples else []
     by_hand = bool(setup.examples and setup.examples.by_hand)
@@ -53,7 +53,7 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, s
         run.note(f"Next to nothing was found of: {some_of(missing)}. If the images have them, give examples.")
     by_content = {(one.checksum, one.sample.size): one for one in examples}
     return Decider(
-        [scored],
+        stages,
         list(dict(ScoreObjects.columns)),
         ObjectRules(classes, thresholds.tolist(), nms_iou, can_see, by_content, by_hand),
         dataset_classes(classes),
