@@ -11,8 +11,8 @@ from labelmill.models.objects.candidates import FOLDS, Candidates
 from labelmill.models.objects.logistic import sigmoid
 from labelmill.models.objects.naming import Naming
 from labelmill.models.objects.population import Crowd, Population
-from labelmill.models.objects.selection import KEPT, suppress
-from labelmill.models.objects.trust import Trust
+from labelmill.models.objects.selection import KEPT, overlaps, suppress
+from labelmill.models.objects.trust import NMS_IOU, Trust
 from labelmill.models.shared.calibration import Logistic
 from labelmill.tasks.ground.objects.examples import LabelledImage
 from labelmill.tasks.metrics.objects import IGNORED
@@ -30,6 +30,12 @@ class Scored(NamedTuple):
     def take(self, chosen: np.ndarray) -> Scored:
         return Scored(*(field[chosen] for field in self))
 
+    def fused(self) -> Scored:
+        """Each box as the mean of those on its object, so that the names' and the head's correct each other."""
+        votes = (overlaps(self.corners) > NMS_IOU) * (self.classes[:, None] == self.classes) * self.scores
+        votes += 1e-6 * np.eye(len(votes))
+        return self._replace(corners=votes @ self.corners / votes.sum(1, keepdims=True))
+
     def distinct(self, nms_iou: float) -> Scored:
         return self.take(suppress(self.corners, self.classes, nms_iou) == KEPT)
 
@@ -46,7 +52,8 @@ class Scoring(NamedTuple):
             logits = self.naming.logits(self.naming.inputs(crowd), self.naming.findable()[found.classes])
         every = Scored(found.corners, found.classes, sigmoid(logits).round(4))
         likely = (own[every.scores[own] >= floor] for own in crowd.by_image())
-        return [every.take(own[np.argsort(-every.scores[own], kind="stable")]) for own in likely]
+        images = [every.take(own[np.argsort(-every.scores[own], kind="stable")]) for own in likely]
+        return list(map(Scored.fused, images)) if self.trust else images
 
 
 class Fit(NamedTuple):
