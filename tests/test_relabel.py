@@ -271,6 +271,10 @@ def test_the_labeler_is_kept_when_images_are_added_unless_asked(engine, tiny_bac
 def test_the_paper_preset_on_tiny_backbones_with_relabels_maps(engine, tiny_backbones, tmp_path):
     wordnet = {"n01440764": 0, "n02123045": 281}
     ids = make_source(tmp_path / "source", 25, classes=tuple(wordnet), side=64)
+    for name in ids:  # in plain noise, random backbones find a mask only by chance
+        image = Image.open(tmp_path / "source" / name)
+        image.paste("white" if wordnet[name[:9]] else "black", (16, 16, 48, 48))
+        image.save(tmp_path / "source" / name)
     for name in ids[1:]:
         logits = torch.tensor([12.0, 1, 1, 1, 1])[:, None, None].expand(5, 15, 15)
         classes = torch.tensor([wordnet[name[:9]], 5.0, 6, 7, 8])[:, None, None].expand(5, 15, 15)

@@ -99,7 +99,6 @@ def test_records_survive_shards_and_every_export(records):
             [(one["caption"][slice(*box["tokens_positive"][0])], box["bbox"]) for box in one["regions"]]
             for one in lines
         ] == boxes
-        used = sorted({one["index"] for record in records for one in record["regions"]})
         for row, expected in zip(dataset.annotations(["key"]), boxes):
             cells = (
                 map(float, line.split())
@@ -107,7 +106,7 @@ def test_records_survive_shards_and_every_export(records):
             )
             corners = [
                 (
-                    CLASSES[used[int(n)]],
+                    CLASSES[int(n)],
                     [(x - w / 2) * WIDTH, (y - h / 2) * HEIGHT, (x + w / 2) * WIDTH, (y + h / 2) * HEIGHT],
                 )
                 for n, x, y, w, h in cells
