@@ -128,6 +128,18 @@ def test_the_fit_passes_over_a_broken_image_and_is_kept_when_images_are_added(ti
     assert before.items() <= records(tmp_path / "out").items()
 
 
+def test_images_of_any_shape_can_be_tiled(tiny, tmp_path):
+    sizes = {f"{width}x{height}.png": (width, height) for width, height in ((1, 1), (3000, 2), (5, 700), (90, 60))}
+    (source := tmp_path / "source").mkdir()
+    for name, size in sizes.items():
+        photo("coffee").resize(size).save(source / name)
+    tiny["grounder"] |= {"tiles": 3, "floor": 0}
+    ground(source, tmp_path / "out", phrases={"fixed": "cup"}, decide={"threshold": 0}, **tiny)
+    assert_accounts_for(tmp_path / "out", sizes)
+    boxes = [(one["box"], sizes[name]) for name, own in records(tmp_path / "out").items() for one in own["regions"]]
+    assert boxes and all(0 <= box[0] < box[2] <= size[0] and 0 <= box[1] < box[3] <= size[1] for box, size in boxes)
+
+
 @pytest.mark.parametrize("taught", [False, True])
 def test_a_grounder_that_proposes_nothing_is_explained(tiny, tiny_grounders, tmp_path, monkeypatch, taught):
     monkeypatch.setattr("labelmill.models.objects.proposer._FLOOR", 1.1)

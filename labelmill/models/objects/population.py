@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from labelmill.models.objects.candidates import Candidates
 from labelmill.models.objects.logistic import Inputs, sigmoid
@@ -49,6 +48,8 @@ class Population(NamedTuple):
     @classmethod
     def fit(cls, crowd: Crowd, logits: np.ndarray, classes: int) -> "Population":
         """`logits` say how likely each candidate is by its own cues."""
+        from scipy import sparse
+
         found, chances, groups = crowd.candidates, sigmoid(logits), crowd.groups()
         weights = chances**_SHARPNESS + 1e-10
 
@@ -58,10 +59,8 @@ class Population(NamedTuple):
         mass, cues = np.bincount(found.classes, weights, classes) + 1e-12, found.named_cues()
         traits = {f"typical_{name}": mean(cues[name]) for name in _TYPICAL}
         traits["size_spread"] = np.sqrt((mean(cues["size"] ** 2) - traits["typical_size"] ** 2).clip(0) + 0.1)
-        traits["level"], traits["typical_logit"] = (
-            mean(logits),
-            np.where(mass > 1e-11, traits["typical_logit"], _NO_LOGIT),
-        )
+        traits["level"] = mean(logits)
+        traits["typical_logit"][np.bincount(found.classes, minlength=classes) == 0] = _NO_LOGIT
         sure = np.bincount(found.classes, sigmoid(2 * cues["logit"] + 1), classes)
         traits["density"] = np.log(sure / max(1, len(crowd.checksums)) + 0.02)
 

@@ -20,6 +20,7 @@ from labelmill.tasks.pipeline.results import Results
 from labelmill.tasks.pipeline.summary import some_of
 from labelmill.tasks.run import Run
 
+_USELESS_F1 = 0.25
 _ADVICE = (
     "Draw a box round every object in ten of the images, in any tool that saves COCO JSON, "
     "and run again with examples.path=FILE."
@@ -45,7 +46,10 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *
 
     unfound, wanted = unfound_classes(fit), [number for number, one in enumerate(classes) if one.keep]
     missing = [classes[number].name for number in wanted if unfound[number]]
-    can_see = len(missing) < len(wanted)
+    quality = quality_of(held_out, classes, by_hand) if examples else None
+    chosen_by_user = decide.threshold is not None or decide.precision  # and so perhaps meant to keep little, or all
+    useless = quality and quality["f1"] and quality["f1"][2] < _USELESS_F1 and not chosen_by_user
+    can_see = len(missing) < len(wanted) and not useless
     if not can_see:
         advice = "Add more examples, and check their boxes." if examples else _ADVICE
         run.warn(f"The {'examples' if examples else 'names'} find next to nothing in these images. {advice}")
@@ -62,7 +66,7 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *
         boxes=True,
         label_threshold=0.0,
         fields=EXAMPLE_FIELDS if examples else (),
-        quality=quality_of(held_out, classes, by_hand) if examples else None,
+        quality=quality,
     )
 
 
