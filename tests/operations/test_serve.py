@@ -103,11 +103,16 @@ def test_a_schedule_added_in_the_ui_runs_with_the_deployments_settings(served, p
     with page.expect_response(lambda response: response.request.method == "PATCH") as saved:
         page.get_by_role("button", name="Save").click()
     assert saved.value.ok
-    page.get_by_role("button", name="Schedule").click()
-    page.get_by_role("tab", name="Cron").click()
-    page.get_by_role("textbox", name="Value").fill("0 3 * * *")
-    with page.expect_response(re.compile("/schedules")) as added:
-        page.get_by_role("dialog").get_by_role("button", name="Save").click()
+    for _ in range(3):
+        page.get_by_role("button", name="Schedule").click()
+        page.get_by_role("tab", name="Cron").click()
+        page.get_by_role("textbox", name="Value").fill("0 3 * * *")
+        with page.expect_response(re.compile("/schedules")) as added:
+            page.get_by_role("dialog").get_by_role("button", name="Save").click()
+        if added.value.status != 503:  # Prefect's answer while its database is busy
+            break
+        page.reload()
+    assert added.value.ok, added.value.text()
     served.api.post(f"/deployments/{deployment}/schedule", json={}).raise_for_status()
     wanted = {"deployments": {"id": {"any_": [deployment]}}, "flow_runs": {"tags": {"all_": ["auto-scheduled"]}}}
     runs = served.api.post("/flow_runs/filter", json=wanted).json()
