@@ -79,6 +79,7 @@ def test_another_threshold_loads_no_model_and_zero_keeps_all(grounded, tmp_path)
     assert "a calibration that was measured for these models" in summary.basis
 
 
+@pytest.mark.slow
 def test_a_dataset_is_a_source_and_crops_are_scored(grounded, tmp_path):
     settings = {"phrases": {"from_labels": True}, "scorer": {"crops": True}}
     labelmill.ground_captions(grounded / "out", tmp_path / "out", **settings, **ONE_WORKER)
@@ -93,6 +94,7 @@ def test_a_dataset_is_a_source_and_crops_are_scored(grounded, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_later_captions_add_their_new_phrases_without_spans(grounded, tmp_path):
     captions = ["A cup of espresso", "It is hot", "Two cups, and a spoon"]
     rows = "".join(f'{grounded}/source/coffee.jpg,"{caption}"\n' for caption in captions)
@@ -103,6 +105,7 @@ def test_later_captions_add_their_new_phrases_without_spans(grounded, tmp_path):
     assert sorted(dataset.classes) == ["cup", "espresso", "spoon"] and (spans["cup"], spans["spoon"]) == ([2, 5], None)
 
 
+@pytest.mark.slow
 def test_a_list_as_phrases_on_bare_images_with_grounding_dino(engine, tiny_grounders, siglip, tmp_path):
     ids = make_source(tmp_path / "source", 2)
     with pytest.raises(LabelmillError, match=r"has no captions.*phrases\.fixed"):

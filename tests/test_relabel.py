@@ -105,6 +105,7 @@ def test_the_report_shows_its_pictures_and_needs_nothing_else(trained, page):
     assert [url for url in requests if not url.startswith("data:")] == [f"file://{trained[1].report}"]
 
 
+@pytest.mark.slow
 def test_a_saved_labeler_labels_another_source(trained, tmp_path):
     save(side_by_side(), tmp_path / "source/cat/pair.png")
     brought = {"labeler": {"path": trained[0] / "out"}}
@@ -248,6 +249,7 @@ def test_partners_are_counted_without_the_sources_own_images(tmp_path):
     assert ambiguity.passing({1: 0.8}, {2: 0.05}) == {2: 0.8} and ambiguity.passing({1: 0.8}, {}) == {}
 
 
+@pytest.mark.slow
 def test_the_labeler_is_kept_when_images_are_added_unless_asked(engine, tiny_backbones, tmp_path):
     def relabel(**run):
         features = {"model": tiny_backbones["dinov2"], "size": 56}
@@ -268,6 +270,7 @@ def test_the_labeler_is_kept_when_images_are_added_unless_asked(engine, tiny_bac
     assert summary.steps["Find objects"].computed == 0
 
 
+@pytest.mark.slow
 def test_the_paper_preset_on_tiny_backbones_with_relabels_maps(engine, tiny_backbones, tmp_path):
     wordnet = {"n01440764": 0, "n02123045": 281}
     ids = make_source(tmp_path / "source", 25, classes=tuple(wordnet), side=64)

@@ -187,6 +187,7 @@ def tiny_ram(swin, clip):
     return {"encoder": swin, "scorer": clip, "resolution": 64, "width": 64, "caption_layers": 2, "templates": 2}
 
 
+@pytest.mark.slow
 def test_the_whole_model_overfits_writes_captions_and_moves_to_a_higher_resolution(tiny_swin, tiny_clip, tmp_path):
     for name, colour in (("ant", "red"), ("bee", "blue")):
         (tmp_path / "in" / name).mkdir(parents=True)
