@@ -3,9 +3,9 @@
 import numpy as np
 
 from labelmill.models.objects import naming
-from labelmill.models.objects.logistic import fit_weights, sigmoid, weigh
 from labelmill.models.objects.naming import Naming
 from labelmill.models.objects.trust import evidence
+from labelmill.models.shared.logistic import fit_weights, sigmoid, weigh
 from labelmill.tasks.ground.objects.scoring import judge
 from labelmill.tasks.metrics.objects import IGNORED
 

@@ -14,6 +14,7 @@ from labelmill.errors import LabelmillError
 from labelmill.models.shared.weights import Weights, fetch_weights
 from labelmill.settings.base import FlowSettings, LabellingSettings
 from labelmill.storage import files
+from labelmill.storage.answers import Answers
 from labelmill.storage.dataset.index import Lineage, Published
 from labelmill.storage.output import claim
 from labelmill.storage.plan import Owner, Plan, check_owner, save_plan
@@ -142,6 +143,7 @@ class Run[S: LabellingSettings](FlowRun[S]):
     """A run that labels."""
 
     # Set by planning.
+    answers: Answers
     plan: Plan
     published: Published
     unplanned: pa.Table  # the samples that were rejected without being read

@@ -10,11 +10,11 @@ from torchvision.ops import batched_nms, box_iou
 from labelmill.models.ground.grounder import Proposals
 from labelmill.models.objects.encoder import Encoding
 from labelmill.models.objects.head import NEVER
-from labelmill.models.objects.logistic import fit_weights
 from labelmill.models.objects.regions import RegionFeatures
 from labelmill.models.objects.selection import KEPT, OTHER_CLASS, SAME_CLASS, suppress
 from labelmill.models.objects.shortlist import shortlist
 from labelmill.models.objects.teaching import Lesson, teach
+from labelmill.models.shared.logistic import fit_weights
 from labelmill.models.shared.pooling import box_weights
 from labelmill.tasks.metrics.intervals import ratio_interval
 

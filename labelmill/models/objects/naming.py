@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelmill.models.objects.logistic import Inputs, logit, sigmoid, weigh
 from labelmill.models.objects.population import Crowd, Population
 from labelmill.models.shared.calibration import Logistic
+from labelmill.models.shared.logistic import Inputs, logit, sigmoid, weigh
 
 THRESHOLD = 0.25
 _DOUBT = 3.0  # what a box's logit loses if its class seems absent: it must then convince on its own

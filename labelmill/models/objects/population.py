@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labelmill.models.objects.candidates import Candidates
-from labelmill.models.objects.logistic import Inputs, sigmoid
+from labelmill.models.shared.logistic import Inputs, sigmoid
 
 # Images fall into groups by their checksum, and are compared with the other groups: never with themselves.
 GROUPS = 4

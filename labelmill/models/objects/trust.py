@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelmill.models.objects.logistic import Inputs, fit_weights, sigmoid, weigh
 from labelmill.models.objects.naming import Naming
 from labelmill.models.objects.population import Crowd
 from labelmill.models.objects.selection import overlaps
+from labelmill.models.shared.logistic import Inputs, fit_weights, sigmoid, weigh
 
 NMS_IOU = 0.35
 _HALF_TRUST = 8  # objects of a class, at which the head's opinion of a named box counts half

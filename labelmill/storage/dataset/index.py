@@ -46,6 +46,7 @@ class Quality(TypedDict):
     f1: list[float] | None
     basis: str
     needs_examples: list[str]  # the classes that more examples would help most
+    class_precision: NotRequired[dict[str, list[float]]]  # of the classes that a person has checked enough labels of
 
 
 class Index(TypedDict, total=False):

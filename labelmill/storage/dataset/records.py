@@ -11,6 +11,7 @@ from labelmill.storage.samples import Sample
 Record = dict[str, Any]  # as in KEY.json; also one of its labels or regions
 Fields = Sequence[tuple[str, pa.DataType]]
 UNDER_THRESHOLD = "under the threshold"  # a reason for dropping a region
+GIVEN = ("original", "human")  # the sources of the labels that no model made
 
 
 @dataclass

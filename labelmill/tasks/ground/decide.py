@@ -1,6 +1,7 @@
 """Steps 5 to 9 of YOLO-World's labelling: relabel, rescore, suppress, filter the boxes, filter the image."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import NamedTuple
@@ -36,7 +37,8 @@ def ground_decider(setup: GroundSetup, classes: list[str], *stages: Results | No
     columns = ["phrases", *dict(FindBoxes.columns), *dict(ScoreBoxes.columns)]
     indices = {name: index for index, name in enumerate(classes)}
     deciding = partial(decide, setup.decide, setup.queries, indices)
-    return Decider(stages, columns, deciding, classes, {}, setup.decide.threshold, boxes=True, label_threshold=0.0)
+    decider = Decider(stages, columns, deciding, classes, {}, setup.decide.threshold, boxes=True, label_threshold=0.0)
+    return replace(decider, listed=setup.queries.fixed)
 
 
 def decide(settings: BoxDecideSettings, queries: Queries, indices: dict[str, int], sample: Sample, row: Row) -> Verdict:

@@ -1,1 +1,1 @@
-"""What every labelling flow shares, in reading order: `plan`, `stage`, `results`, `fit`, `decide`, `publish`."""
+"""What the labelling flows share, in order: `plan`, `stage`, `results`, `fit`, `decide`, `answers`, `publish`."""

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from labelmill.errors import LabelmillError
 from labelmill.storage import files
+from labelmill.storage.answers import read_answers
 from labelmill.storage.dataset.index import Published
 from labelmill.storage.plan import Plan, load_plan, plan_shards, save_plan, shares_samples
 from labelmill.storage.samples import BROKEN_LINK, UNLABELLED
@@ -25,6 +26,7 @@ def survey(run: Run, needs: Literal["label", "caption", "image"]) -> Survey:
     """Find out what there is to do, and settle `run.settings`. Writes nothing, unless images must be unpacked."""
     with run.timed("List the source"):
         before = load_plan(run.output) if run.earlier_owner() else None
+        run.answers = read_answers(run.output)
         listing = list_source(run.source, ReadOptions(needs, **run.settings.read.model_dump(), scratch=run.scratch))
         problems = listing["problem"]
         if needs == "label":

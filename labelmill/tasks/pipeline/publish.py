@@ -14,6 +14,7 @@ from labelmill.storage.dataset.index import FileEntry, Index, Published
 from labelmill.storage.dataset.records import REJECT_SCHEMA, reject_table
 from labelmill.storage.dataset.verify import REJECTS, note_checked
 from labelmill.storage.plan import save_plan
+from labelmill.tasks.pipeline.answers import with_answers
 from labelmill.tasks.pipeline.decide import Decider
 from labelmill.tasks.pipeline.shrinking import check_publishable, is_preview, note_shrinkage
 from labelmill.tasks.pipeline.summary import Summary, summarise
@@ -21,12 +22,14 @@ from labelmill.tasks.pipeline.tars import write_declined, write_named_table
 from labelmill.tasks.pipeline.update import WRITING, DatasetWriter, ShardDigest
 from labelmill.tasks.report.page import render_report
 from labelmill.tasks.report.tally import Tally
+from labelmill.tasks.review.draws import DRAWS, Lottery
+from labelmill.tasks.review.precision import measure_precision, with_precision
 from labelmill.tasks.run import Run
 
 
 def publish(run: Run, decider: Decider) -> Summary:
     run.pool.close()
-    published = run.published
+    published, decider = run.published, with_answers(run, decider)
     if is_preview(run):
         published = Published(f"{run.output}/preview")
         run.note(f"The published dataset stays as it is; these annotations are in {published.folder}.")
@@ -35,8 +38,10 @@ def publish(run: Run, decider: Decider) -> Summary:
         versions.save_version(folder, before)
 
     tally = Tally(decider.label_threshold, decider.boxes, decider.section)
+    counts_from = max(decider.label_threshold, decider.threshold or 0)
+    lottery = Lottery(decider.boxes, decider.listed, counts_from, len(run.answers.images))
     updater = DatasetWriter(run, decider, folder)
-    parts, rejects, unreadable, declined = _decide_all(run, folder, updater, tally)
+    parts, rejects, unreadable, declined = _decide_all(run, folder, updater, tally, lottery)
 
     def check_losses() -> None:
         """Before the tars are written, and after each that lost samples: the source may vanish at any time."""
@@ -61,14 +66,17 @@ def publish(run: Run, decider: Decider) -> Summary:
     rejected = all_rejects().sort_by("id")
     rejected_bytes = files.table_bytes(rejected)
     index |= {"rejected": write_named_table(folder, "rejects", rejected_bytes, len(rejected)), "declined": declined}
-    index["lineage"], index["quality"] = run.lineage(), decider.quality
+    draws = lottery.draws()
+    index["lineage"], index["quality"] = run.lineage(), with_precision(decider.quality, draws, run.answers)
+    if run.answers.count() and not measure_precision(draws, draws.random, run.answers):
+        run.note("Too few of this version's random labels have an answer to measure its precision. Check some more.")
     index["published"] = before["published"] if before else ""
     if changed := index != before:
         index["published"] = datetime.now(UTC).isoformat(timespec="seconds")
 
     summary = summarise(run, folder, index, tally, decider.threshold)
-    report = render_report(index["lineage"], summary, tally, rejected).encode()
-    companions = {REJECTS: rejected_bytes, "report.html": report}
+    report = render_report(index["lineage"], summary, decider.threshold, tally, rejected).encode()
+    companions = {REJECTS: rejected_bytes, "report.html": report, DRAWS: draws.to_bytes(index)}
     _commit(run, published, index if changed else None, companions)
     note_checked(folder, index)
     summary.seconds = time.time() - run.started
@@ -76,7 +84,7 @@ def publish(run: Run, decider: Decider) -> Summary:
 
 
 def _decide_all(
-    run: Run, folder: str, updater: DatasetWriter, tally: Tally
+    run: Run, folder: str, updater: DatasetWriter, tally: Tally, lottery: Lottery
 ) -> tuple[dict[str, ShardDigest], list[pa.Table], list[str], list[FileEntry]]:
     """Returns what each work shard gives, the rejects, why samples were unreadable, and the index's `declined`."""
     parts, rejects, entries = {}, [run.unplanned.cast(REJECT_SCHEMA)], []
@@ -85,7 +93,7 @@ def _decide_all(
     with run.timed("Decide") as timing, run.progress("Decide", run.plan.count, 0) as advance:
         threads = min(4, files.concurrency(run.cache))
         decided = files.prefetch_map(updater.decide, (shard.name for shard in shards), threads)
-        for shard, (kept, failed, declined) in zip(shards, decided):
+        for shard, (kept, failed, declined, unreviewed) in zip(shards, decided):
             digest = files.fingerprint(json.dumps(kept).encode())
             parts[shard.name] = ShardDigest(digest, len(kept), sum(one.sample.size for one in kept))
             rejects.append(reject_table(failed + [(one.sample.id, reason) for one, reason in declined]))
@@ -93,6 +101,8 @@ def _decide_all(
             if declined:
                 entries.append(write_declined(folder, [one for one, _ in declined], updater.decider.fields))
             tally.add(kept, declined)
+            for image, record in unreviewed:
+                lottery.add(image, record)
             advance(shard.count)
         timing.computed = run.plan.count
     return parts, rejects, unreadable, entries

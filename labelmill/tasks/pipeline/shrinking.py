@@ -15,7 +15,7 @@ def check_listed(run: Run, count: int) -> None:
 
 
 def check_publishable(run: Run, kept: int, declined: int) -> None:
-    """Raise if too few samples are left. A filter may reject more if its settings have changed."""
+    """Raise if too few samples are left. A filter may reject more if its settings or the answers have changed."""
     if not (last := _replaced(run)):
         return
     _check(run, last, _readable(last), kept + declined, f"Only {kept + declined:,} samples of {run.source} were read")
@@ -43,7 +43,8 @@ def _readable(index: Index) -> int:
 
 
 def _label_settings(lineage: Lineage) -> Sections:
-    return {name: section for name, section in lineage["settings"].items() if name not in _NOT_OF_LABELS}
+    settings = {name: section for name, section in lineage["settings"].items() if name not in _NOT_OF_LABELS}
+    return settings | {"answers": lineage["fitted"].get("answers")}
 
 
 def _check(run: Run, last: Index, before: int, now: int, found: str) -> None:

@@ -1,5 +1,6 @@
 """What a run tells its caller."""
 
+import shlex
 import time
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ class Summary(Outcome):
 
     def quality_lines(self) -> list[str]:
         if self.quality is None:
-            return ["The quality is unknown: no labelled examples have measured it."]
+            return [f"The quality is unknown. To measure it: labelmill annotate {shlex.quote(self.output)}"]
         figures = {"F1": self.quality["f1"], "precision": self.quality["precision"], "recall": self.quality["recall"]}
         measured = [f"{name} {one[1]:.2f} ({one[0]:.2f} to {one[2]:.2f})" for name, one in figures.items() if one]
         lines = [f"Quality: {', '.join(measured) or 'unknown'}. {self.quality['basis']}"]
@@ -68,7 +69,7 @@ class Summary(Outcome):
 
 
 def summarise(run: Run, folder: str, index: Index, tally: Tally, threshold: float | None) -> Summary:
-    cards = draw_cards(tally.label_threshold, (tally.confident.best() or tally.sample.best())[:_PICTURES])
+    cards = draw_cards(tally.label_threshold, (tally.confident.items() or tally.sample.items())[:_PICTURES])
     return Summary(
         **run.outcome(folder, [(card.picture, card.legend) for card in cards]),
         version=index["version"],

@@ -1,5 +1,6 @@
 """The label strategies: from classified masks to an image's labels and regions."""
 
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from labelmill.tasks.pipeline.results import Results
 from labelmill.tasks.relabel.ambiguity import Ambiguity, count_partners
 from labelmill.tasks.relabel.names import NameMasks
 from labelmill.tasks.relabel.report import SuspectGallery
+from labelmill.tasks.review.calibration import UNCHANGED, Curve
 from labelmill.tasks.run import Run
 
 _FIELDS = [("suspicion", pa.float64()), ("likelier_label", pa.string())]
@@ -30,7 +32,8 @@ def relabel_decider(run: Run[RelabelSettings], classes: Classes, *stages: Result
         run.note(f"{settings.pairs} gives {len(ambiguity.partners):,} classes a partner, without the source's images.")
     deciding, threshold = partial(decide, settings, classes, ambiguity=ambiguity), _threshold(settings)
     names, indices = classes.names, classes.indices
-    return Decider(stages, columns, deciding, names, indices, threshold, section=SuspectGallery(), fields=_FIELDS)
+    decider = Decider(stages, columns, deciding, names, indices, threshold, section=SuspectGallery(), fields=_FIELDS)
+    return replace(decider, calibrates=run.settings.labeler.calibrate)
 
 
 def _threshold(settings: DecideSettings) -> float:
@@ -38,7 +41,12 @@ def _threshold(settings: DecideSettings) -> float:
 
 
 def decide(
-    settings: DecideSettings, classes: Classes, sample: Sample, row: Row, ambiguity: Ambiguity | None = None
+    settings: DecideSettings,
+    classes: Classes,
+    sample: Sample,
+    row: Row,
+    ambiguity: Ambiguity | None = None,
+    curve: Curve = UNCHANGED,
 ) -> Verdict:
     threshold, verdict = _threshold(settings), Verdict()
     labels: dict[int, Record] = {}
@@ -54,6 +62,8 @@ def decide(
         add_label(row["predicted_class"], row["predicted_score"], "predicted")
     found = zip(row["mask_scores"], row["mask_classes"], row["masks"], row["mask_repeats"])
     for score, index, counts, repeats in sorted(found, reverse=True):
+        if settings.add != "original" or index != classes.index_of(sample):  # the answers are about added labels
+            score = curve(score)
         mask = {"size": [row["height"], row["width"]], "counts": counts}
         box = masks.bounding_box(mask)
         region = {"name": classes.names[index], "index": index, "score": round(score, 4), "box": box}

@@ -1,25 +1,28 @@
 """The report's part on original labels that no region supports."""
 
 from labelmill.storage.dataset.records import LabelledSample
-from labelmill.tasks.report.pictures import draw_cards
-from labelmill.tasks.report.tally import TopExhibits
+from labelmill.tasks.report.pictures import Exhibit, draw_cards
+from labelmill.tasks.review.sampling import Lowest
 
-_SUSPECT = 0.5
+_SHOWN, _PROBABLY_WRONG = 50, 0.5
 
 
 class SuspectGallery:
     template = "relabel/report.html"
 
     def __init__(self) -> None:
-        self._worst, self._count = TopExhibits(), 0
+        self._likeliest, self._count = Lowest[LabelledSample](_SHOWN), 0
 
     def add(self, kept: list[LabelledSample]) -> None:
         for one in kept:
-            if (suspicion := one.record["suspicion"]) >= _SUSPECT:
-                likelier = one.record["likelier_label"]
-                told = f"Suspicion {suspicion:.2f}." + (f" Likelier: {likelier}." if likelier else "")
-                self._worst.offer(suspicion, one._replace(record=one.record | {"captions": [told]}), likelier)
-                self._count += 1
+            self._likeliest.offer(-one.record["suspicion"], one)
+            self._count += one.record["suspicion"] >= _PROBABLY_WRONG
 
     def values(self) -> dict[str, object]:
-        return {"count": self._count, "cards": draw_cards(0.5, self._worst.best())}
+        return {"count": self._count, "cards": draw_cards(0.5, list(map(_exhibit, self._likeliest.items())))}
+
+
+def _exhibit(one: LabelledSample) -> Exhibit:
+    likelier = one.record["likelier_label"]
+    told = f"Suspicion {one.record['suspicion']:.2f}." + (f" Likelier: {likelier}." if likelier else "")
+    return Exhibit(one._replace(record=one.record | {"captions": [told]}), likelier)

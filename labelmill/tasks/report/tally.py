@@ -1,20 +1,17 @@
 """What the report needs to know about the records, gathered in one pass and in bounded memory."""
 
-import hashlib
-import heapq
 from collections import Counter, defaultdict
 from itertools import combinations
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from labelmill.storage.dataset.records import LabelledSample, Record
+from labelmill.storage.dataset.records import GIVEN, UNDER_THRESHOLD, LabelledSample, Record
+from labelmill.tasks.report.crops import ClassCrops
+from labelmill.tasks.report.pictures import Exhibit
+from labelmill.tasks.review.sampling import Lowest, random_rank
 
-_EXAMPLES = 12
+_EXAMPLES, _DROPS = 12, 8
+STEPS = 100  # of the histogram of scores
 _MAX_COUNTED = 500_000
-
-
-class Exhibit(NamedTuple):
-    kept: LabelledSample
-    focus: str | None = None  # the label that it is an example of
 
 
 class ReportSection(Protocol):
@@ -27,26 +24,13 @@ class ReportSection(Protocol):
     def values(self) -> dict[str, object]: ...
 
 
-class TopExhibits:
-    """The few examples of highest rank."""
-
-    def __init__(self) -> None:
-        self._heap: list[tuple[float, str, Exhibit]] = []
-
-    def offer(self, rank: float, kept: LabelledSample, focus: str | None = None) -> None:
-        if len(self._heap) < _EXAMPLES:
-            heapq.heappush(self._heap, (rank, kept.sample.id, Exhibit(kept, focus)))
-        elif rank > self._heap[0][0]:
-            heapq.heapreplace(self._heap, (rank, kept.sample.id, Exhibit(kept, focus)))
-
-    def best(self) -> list[Exhibit]:
-        return [example for _, _, example in sorted(self._heap, reverse=True)]
-
-
 class Tally:
-    def __init__(self, label_threshold: float, show_drops: bool, section: ReportSection | None) -> None:
-        self.label_threshold, self._show_drops, self.section = label_threshold, show_drops, section
-        self.drops: dict[str, TopExhibits] = defaultdict(TopExhibits)  # by the reason
+    def __init__(self, label_threshold: float, per_box: bool, section: ReportSection | None) -> None:
+        self.label_threshold, self.per_box, self.section = label_threshold, per_box, section
+        self.drops: dict[str, Lowest[Exhibit]] = defaultdict(lambda: Lowest(_DROPS))  # by the reason
+        self.crops = ClassCrops(per_box)
+        self.near_threshold: Counter[int] = Counter()  # the scores of all that a threshold decides on, in STEPS
+        self.sources: Counter[str] = Counter()  # of the likely labels
         self.per_image: Counter[int] = Counter()
         self.tenths: Counter[int] = Counter()  # of the added labels' scores
         self.original: Counter[str] = Counter()
@@ -54,7 +38,7 @@ class Tally:
         self.pairs: Counter[tuple[str, str]] = Counter()
         self.dropped: Counter[str] = Counter()
         self.regions = self.without_region = 0
-        self.sample, self.confident, self.doubtful = TopExhibits(), TopExhibits(), TopExhibits()
+        self.sample, self.confident, self.doubtful = (Lowest[Exhibit](_EXAMPLES) for _ in range(3))
 
     def add(self, kept: list[LabelledSample], declined: list[tuple[LabelledSample, str]]) -> None:
         for one in kept:
@@ -68,34 +52,44 @@ class Tally:
             _forget_the_rarest(counter)
 
     def _add_drops(self, one: LabelledSample, rejected_for: str | None) -> None:
+        self.crops.add(one)
+        decided = one.record["regions" if self.per_box else "labels"]
+        for item in (*decided, *one.dropped):
+            by_score = not self.per_box or item.get("reason", UNDER_THRESHOLD) == UNDER_THRESHOLD
+            if by_score and item.get("source") not in GIVEN:
+                self.near_threshold[int(item["score"] * STEPS + 1e-6)] += 1
         by_reason: dict[str, list[Record]] = defaultdict(list)
         for region in one.dropped:
             self.dropped[region["reason"]] += 1
             by_reason[region["reason"]].append(region)
-        if not self._show_drops:
+        if not self.per_box:
             return
         if rejected_for:
-            self.drops[f"Images rejected: {rejected_for}"].offer(_shuffled(one), _showing(one, one.dropped[:3]))
+            self.drops[f"Images rejected: {rejected_for}"].offer(
+                random_rank(one.sample.id), _showing(one, one.dropped[:3])
+            )
             return
         for reason, regions in by_reason.items():
-            self.drops[f"Boxes dropped: {reason}"].offer(_shuffled(one, reason), _showing(one, regions[:3]))
+            self.drops[f"Boxes dropped: {reason}"].offer(
+                random_rank(reason + one.sample.id), _showing(one, regions[:3])
+            )
 
     def remove(self, lost: list[LabelledSample]) -> None:
         """Take back the counts of samples that could not be written after all."""
         for one in lost:
             self._count(one, -1)
             self.dropped.subtract(region["reason"] for region in one.dropped)
-        for counter in (self.per_image, self.tenths, self.original, self.added, self.pairs, self.dropped):
+        for counter in (self.per_image, self.tenths, self.original, self.added, self.pairs, self.dropped, self.sources):
             counter += Counter()  # drops the counts that are now zero
 
     def _add_record(self, kept: LabelledSample) -> None:
-        self.sample.offer(_shuffled(kept), kept)
+        self.sample.offer(random_rank(kept.sample.id), Exhibit(kept))
         if added := self._count(kept, 1):
-            self.confident.offer(max(added)[0], kept, max(added)[1])
-            self.doubtful.offer(-min(added)[0], kept, min(added)[1])
+            self.confident.offer(-max(added)[0], Exhibit(kept, max(added)[1]))
+            self.doubtful.offer(min(added)[0], Exhibit(kept, min(added)[1]))
 
     def _count(self, kept: LabelledSample, times: int) -> list[tuple[float, str]]:
-        """Returns the score and name of each likely label that was added."""
+        """Returns the score and name of each likely label that a model added."""
         labels: list[Record] = kept.record["labels"]
         likely = [label for label in labels if label["score"] >= self.label_threshold]
         self.per_image[len(likely)] += times
@@ -103,26 +97,24 @@ class Tally:
         self.without_region += 0 if kept.record["regions"] else times
         for pair in combinations(sorted(label["name"] for label in likely), 2):
             self.pairs[pair] += times
+        for label in likely:
+            self.sources[label["source"]] += times
         added = []
         for label in labels:
-            if label["source"] in ("original", "human"):
+            if label["source"] in GIVEN:
                 self.original[label["name"]] += times
                 continue
             self.tenths[min(9, int(label["score"] * 10))] += times
             if label["score"] >= self.label_threshold:
                 self.added[label["name"]] += times
-                added.append((label["score"], label["name"]))
+                added += [(label["score"], label["name"])] * (label["source"] != "caption")
         return added
 
 
-def _shuffled(one: LabelledSample, salt: str = "") -> int:
-    return int.from_bytes(hashlib.blake2b(f"{salt}{one.sample.id}".encode(), digest_size=4).digest())
-
-
-def _showing(one: LabelledSample, regions: list[Record]) -> LabelledSample:
+def _showing(one: LabelledSample, regions: list[Record]) -> Exhibit:
     """The sample as if these dropped boxes were all that it had."""
     labels = {region["name"]: region | {"source": "region"} for region in reversed(regions)}
-    return one._replace(record=one.record | {"labels": list(labels.values()), "regions": regions})
+    return Exhibit(one._replace(record=one.record | {"labels": list(labels.values()), "regions": regions}))
 
 
 def _forget_the_rarest(counter: Counter) -> None:

@@ -13,7 +13,8 @@ from labelmill.storage.dataset.records import UNDER_THRESHOLD, Record, Verdict
 from labelmill.storage.samples import Sample
 from labelmill.tasks.pipeline.decide import Decider
 from labelmill.tasks.pipeline.results import Results
-from labelmill.tasks.tags.report import TagGallery
+from labelmill.tasks.review.calibration import UNCHANGED, Curve
+from labelmill.tasks.tags.report import TagSteps
 from labelmill.tasks.tags.setup import FLOOR_FRACTION, TagSetup
 from labelmill.tasks.tags.vocabulary import Vocabulary
 
@@ -53,10 +54,11 @@ def tag_decider(setup: TagSetup, vocabulary: Vocabulary, *stages: Results | None
     box_confidence = setup.grounder and setup.grounder.family.box_confidence
     deciding = partial(decide, Rules(threshold, literal, box_confidence, setup.calibration["cleaning"]), vocabulary)
     decider = Decider(stages, _COLUMNS, deciding, vocabulary.names, {}, threshold, label_threshold=0.0)
-    return replace(decider, section=TagGallery(), fields=_FIELDS)
+    listed = vocabulary.names if setup.listed_tags else None
+    return replace(decider, section=TagSteps(), fields=_FIELDS, listed=listed, calibrates=not literal)
 
 
-def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Verdict:
+def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row, curve: Curve = UNCHANGED) -> Verdict:
     captions, parsed = sample.captions or [], row["caption_tags"]
     sources = {index: "generated caption" for some in parsed[len(captions) :] for index in some}
     sources |= {index: "caption" for some in parsed[: len(captions)] for index in some}
@@ -74,14 +76,14 @@ def decide(rules: Rules, vocabulary: Vocabulary, sample: Sample, row: Row) -> Ve
                 least = _LEAST_ODDS_OF_PEOPLE if believed and vocabulary.names[index] in _PEOPLE else -math.inf
                 own = [region._replace(odds=max(region.odds, least)) for region in own]
                 judged = _weighed(max(odds, least), believed, own, rules.box_confidence, rules.weights)
-        tag: Record = {"name": vocabulary.names[index], "index": index, "score": round(judged.score, 4)}
+        tag: Record = {"name": vocabulary.names[index], "index": index, "score": round(curve(judged.score), 4)}
         box = judged.region and [round(value, 2) for value in judged.region.box]
         if tag["score"] >= rules.threshold and not (rules.literal and rules.threshold and judged.fault):
             verdict.labels.append(tag | {"source": source})
             if judged.region and judged.region.confidence >= (rules.box_confidence or 0):
                 verdict.regions.append(tag | {"box": box, "mask": None, "span": None})
         else:
-            removed = round(generated.score, 4) >= rules.threshold
+            removed = round(curve(generated.score), 4) >= rules.threshold
             verdict.dropped.append(tag | {"box": box, "reason": judged.fault if removed else UNDER_THRESHOLD})
     verdict.labels.sort(key=lambda label: -label["score"])
     return verdict

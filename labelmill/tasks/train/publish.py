@@ -9,8 +9,7 @@ from labelmill.storage.dataset.records import LabelledSample, Record, reject_tab
 from labelmill.storage.model_file import MODEL_FILE, replace_model
 from labelmill.storage.sources.examples import sample_of
 from labelmill.tasks.report.page import render
-from labelmill.tasks.report.pictures import Card, draw_card
-from labelmill.tasks.report.tally import Exhibit
+from labelmill.tasks.report.pictures import Card, Exhibit, draw_card
 from labelmill.tasks.run import FlowRun, Outcome, duration
 from labelmill.tasks.train.job import TrainingData, TrainingJob
 from labelmill.tasks.train.ray_train import headline

@@ -1,5 +1,6 @@
 """From the fit to the dataset's decider: the thresholds, the quality, and what the user must be told."""
 
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,10 +22,7 @@ from labelmill.tasks.pipeline.summary import some_of
 from labelmill.tasks.run import Run
 
 _USELESS_F1 = 0.25
-_ADVICE = (
-    "Draw a box round every object in ten of the images, in any tool that saves COCO JSON, "
-    "and run again with examples.path=FILE."
-)
+_ADVICE = "Label ten of them with `labelmill annotate {} --output FILE`, and run again with examples.path=FILE."
 
 
 def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *stages: Results | None) -> Decider:
@@ -51,7 +49,7 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *
     useless = quality and quality["f1"] and quality["f1"][2] < _USELESS_F1 and not chosen_by_user
     can_see = len(missing) < len(wanted) and not useless
     if not can_see:
-        advice = "Add more examples, and check their boxes." if examples else _ADVICE
+        advice = "Add more examples, and check their boxes." if examples else _ADVICE.format(shlex.quote(run.output))
         run.warn(f"The {'examples' if examples else 'names'} find next to nothing in these images. {advice}")
     elif missing:
         run.note(f"Next to nothing was found of: {some_of(missing)}. If the images have them, give examples.")
@@ -67,6 +65,7 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *
         label_threshold=0.0,
         fields=EXAMPLE_FIELDS if examples else (),
         quality=quality,
+        listed=[one.name for one in classes if one.keep],
     )
 
 

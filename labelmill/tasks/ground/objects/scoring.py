@@ -8,12 +8,12 @@ import numpy as np
 from safetensors import numpy as safetensors
 
 from labelmill.models.objects.candidates import FOLDS, Candidates
-from labelmill.models.objects.logistic import sigmoid
 from labelmill.models.objects.naming import Naming
 from labelmill.models.objects.population import Crowd, Population
 from labelmill.models.objects.selection import KEPT, overlaps, suppress
 from labelmill.models.objects.trust import NMS_IOU, Trust
 from labelmill.models.shared.calibration import Logistic
+from labelmill.models.shared.logistic import sigmoid
 from labelmill.tasks.ground.objects.examples import LabelledImage
 from labelmill.tasks.metrics.objects import IGNORED
 
@@ -72,9 +72,13 @@ class Fit(NamedTuple):
     ) -> Fit:
         """`candidates` are the examples', from heads that have not seen them."""
         names = Naming.fit(weights, sample, classes)
-        if not candidates:
-            return cls(scoring := Scoring(names, None), scoring(sample), [])
-        examples = examples[: len(candidates)]
+        fit = cls.to_examples(names, examples, candidates) if candidates else cls(Scoring(names, None), [], [])
+        return fit._replace(sample=fit.scoring(sample))
+
+    @classmethod
+    def to_examples(cls, names: Naming, examples: Sequence[LabelledImage], candidates: Sequence[Candidates]) -> Fit:
+        """A fit without a sample."""
+        examples, classes = examples[: len(candidates)], len(examples[0].known)
         crowd = Crowd.of(candidates, [one.checksum for one in examples])
         counts = np.array([one.objects.counts(classes) * one.known for one in examples])
         right, folds = judge(names, crowd, examples), np.arange(len(examples)) % FOLDS
@@ -84,8 +88,7 @@ class Fit(NamedTuple):
             return Scoring(names, Trust.fit(names, crowd, seen, counts[folds != fold].sum(0)))
 
         by_fold = {fold: fitted_without(fold)(crowd) for fold in set(folds.tolist())}
-        scoring = fitted_without(-1)
-        return cls(scoring, scoring(sample), [by_fold[fold][number] for number, fold in enumerate(folds.tolist())])
+        return cls(fitted_without(-1), [], [by_fold[fold][number] for number, fold in enumerate(folds.tolist())])
 
     def to_bytes(self) -> bytes:
         names, population = self.scoring.naming, self.scoring.naming.population._asdict()

@@ -99,8 +99,9 @@ class ClassifierRecipe(TrainingRecipe[ClassifierSettings]):
                 self.examples.failures[example["id"]] = str(failure)
                 raise
             return pool(box_weights(torch.tensor([crop]), len(logits)), logits.flatten(0, 1))[0].softmax(0)
-        for label in example["labels"]:
-            by_kind = {"soft": label["score"], "hard": label["score"] >= 0.5, "original": label["source"] == "original"}
+        for place, label in enumerate(example["labels"]):
+            original = label["source"] == "original" or (label["source"] == "human" and place == 0)  # or its correction
+            by_kind = {"soft": label["score"], "hard": label["score"] >= 0.5, "original": original}
             column = self._columns[label["name"]]
             targets[column] = max(float(by_kind[kind]), targets[column].item())
         return targets
