@@ -57,7 +57,7 @@ def result_of(trial, weights, precision=None):
         right, boxes = right + (outcomes == 1).sum(), boxes + np.bincount(kinds, outcomes != IGNORED, len(classes))
         empty.append((not verdict.regions and not verdict.reason, not len(image.objects.classes)))
     total, objects = boxes.sum(), trial.objects.sum()
-    interval = quality_of(choice.held_out, classes, True)["f1"] if held_out else None
+    interval = quality_of(choice.held_out, classes, trial.examples, True)["f1"] if held_out else None
     figures = 2 * right / max(1, total + objects), right / max(1, total), right / max(1, objects)
     return Result(*figures, boxes, interval, rules.can_see, np.array(empty))
 

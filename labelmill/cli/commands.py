@@ -90,12 +90,12 @@ def export_command(arguments: argparse.Namespace) -> None:
     print(labelmill.export(arguments.dataset, arguments.format, arguments.output, arguments.prompt, **settings))
 
 
-def draw_boxes_command(arguments: argparse.Namespace) -> None:
-    """Draw boxes on a local page, where a dataset's labeler ranks their classes."""
+def annotate_command(arguments: argparse.Namespace) -> None:
+    """Correct boxes to get examples, and check labels to learn their precision, on a local page."""
     from labelmill.pages.annotate import annotate
 
     with suppress(KeyboardInterrupt):
-        annotate(labelmill.open_dataset(arguments.dataset), arguments.images, arguments.output, arguments.port)
+        annotate(arguments.dataset, arguments.images, arguments.output, arguments.port)
 
 
 def filter_masks_command(arguments: argparse.Namespace) -> None:

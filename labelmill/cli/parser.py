@@ -54,6 +54,12 @@ def _add_flows(command: AddCommand) -> None:
 
 
 def _add_result_commands(command: AddCommand) -> None:
+    annotate = command("annotate", commands.annotate_command)
+    annotate.add_argument("dataset", help="the output of any labelling flow")
+    annotate.add_argument("--images", metavar="FOLDER", help="the images to correct; by default the dataset's own")
+    annotate.add_argument("--output", default="boxes.json", help="the COCO file to write, or to go on with: boxes.json")
+    annotate.add_argument("--port", type=int, default=0, help="by default a free one")
+
     predict = command("predict", commands.predict_command, PredictSettings)
     predict.add_argument("run", help="a training run's folder")
     predict.add_argument("images", nargs="+", metavar="IMAGE", help="a file, or a folder of them")
@@ -84,12 +90,6 @@ def _add_result_commands(command: AddCommand) -> None:
 
 
 def _add_labeler_commands(command: AddCommand) -> None:
-    annotate = command("annotate", commands.draw_boxes_command)
-    annotate.add_argument("dataset", help="an output of relabel-imagenet")
-    annotate.add_argument("--images", metavar="FOLDER", help="by default the dataset's own")
-    annotate.add_argument("--output", default="boxes.json", help="the COCO file to write, or to go on with")
-    annotate.add_argument("--port", type=int, default=0, help="by default a free one")
-
     filtering = command("filter-masks", commands.filter_masks_command)
     filtering.add_argument("dataset", help="an output of relabel-imagenet")
     filtering.add_argument("--masks", required=True, metavar="FILE")

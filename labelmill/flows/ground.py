@@ -45,4 +45,4 @@ def _find_objects(run: Run[GroundSettings], setup: ObjectSetup) -> Decider:
     assert candidates
     scoring = step(FIT_SCORES, fit_scores)(run, setup, finding, candidates)
     scored = stage_step(run, scoring, candidates)
-    return step("Choose the thresholds", object_decider)(run, setup, scoring.fit, candidates, scored)
+    return step("Choose the thresholds", object_decider)(run, setup, scoring.fit, finding.tiles, candidates, scored)

@@ -1,1 +1,4 @@
-"""The local page of `labelmill annotate`: its server in `annotate.py`, and its markup, script and style."""
+"""The local page of `labelmill annotate`. Start with `annotate`, which serves `correcting` and `checking`.
+
+Its markup, scripts and style are in `static`.
+"""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -49,7 +49,7 @@ class Plan(Owner):
         return sum(shard.count for shard in self.shards)
 
     def url(self, shard: WorkShard) -> str:
-        return _shard_url(self.output, shard.name)
+        return shard_url(self.output, shard.name)
 
     def with_removed_samples(self, before: Plan | None) -> Plan:
         """The plan to save until the run has published: if it fails, samples that come back find their results."""
@@ -57,6 +57,11 @@ class Plan(Owner):
         names = {shard.name for shard in earlier}
         added = [shard for shard in self.shards if names.isdisjoint((shard.name, *shard.earlier))]
         return replace(self, shards=[*earlier, *added])
+
+
+def spread_over[T](parts: Sequence[T], count: int) -> Sequence[T]:
+    """At most `count`, from first to last, so that images that were added later are among them."""
+    return parts[:: max(1, math.ceil(len(parts) / count))]
 
 
 def read_samples(url: str) -> list[Sample]:
@@ -146,11 +151,11 @@ def _earlier_shards(plan: Plan | None) -> Iterator[tuple[WorkShard, pa.Table]]:
 
 def _save_shard(output: str, rows: pa.Table, earlier: tuple[str, ...] = ()) -> WorkShard:
     name = files.fingerprint(_hashes(rows, 0).tobytes())
-    files.write(_shard_url(output, name), files.table_bytes(rows))
+    files.write(shard_url(output, name), files.table_bytes(rows))
     return WorkShard(name, len(rows), pc.sum(rows["size"]).as_py(), earlier)
 
 
-def _shard_url(output: str, name: str) -> str:
+def shard_url(output: str, name: str) -> str:
     return f"{output}/plan/shards/{name}.parquet"
 
 

@@ -56,7 +56,7 @@ class Dataset:
         return self._rows(self.index["declined"], None)
 
     def _rows(self, parts: list[FileEntry], columns: Sequence[str] | None) -> Iterator[Record]:
-        return (row for part in parts for row in self._table(part, columns).to_pylist())
+        return (row for part in parts for row in self.table(part, columns).to_pylist())
 
     def _members(self) -> Iterator[tuple[int, bytes, bytes]]:
         for shard in range(len(self._starts) - 1):
@@ -79,11 +79,11 @@ class Dataset:
             tar = files.describe(self.tar_url(shard))
             if tar is None or tar.size != self.index["shardlist"][shard]["filesize"]:
                 raise self._damaged(self.tar_url(shard))
-            table = self._table(self.index["annotations"][shard], _PLACES)
+            table = self.table(self.index["annotations"][shard], _PLACES)
             self._places[shard] = np.stack([table[name].to_numpy() for name in _PLACES], axis=1)
         return self._places[shard]
 
-    def _table(self, part: FileEntry, columns: Sequence[str] | None) -> pa.Table:
+    def table(self, part: FileEntry, columns: Sequence[str] | None = None) -> pa.Table:
         url = f"{self.folder}/{part['url']}"
         try:
             return files.read_table(url, list(columns) if columns else None)

@@ -89,6 +89,10 @@ def check_instances(url: str, coco: Coco) -> None:
         raise LabelmillError(f"{url} has no categories. The truth must be COCO instances, not captions.")
     if not any(image.annotations for image in coco.images):
         raise LabelmillError(f"{url} has no annotations to score against.")
+    check_classes(url, coco)
+
+
+def check_classes(url: str, coco: Coco) -> None:
     if first := next(coco.classless(), None):
         image, annotation = first
         fault = f"the category_id {annotation.get('category_id')!r}, which is not among the categories"

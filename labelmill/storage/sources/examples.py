@@ -3,7 +3,9 @@
 import json
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -15,7 +17,7 @@ from labelmill.storage.dataset.index import Lineage
 from labelmill.storage.dataset.reader import Dataset
 from labelmill.storage.samples import Sample, fetch
 from labelmill.storage.sources.coco import Coco, CocoImage, id_text, images_folder, is_crowd, parse_coco, read_json
-from labelmill.storage.sources.sidecars import as_captions, as_label
+from labelmill.storage.sources.sidecars import as_captions, as_label, whole_number
 from labelmill.storage.sources.tables import file_locator
 
 _TEXTS = pa.list_(pa.string())
@@ -36,6 +38,7 @@ EXAMPLE_SCHEMA = pa.schema(
         ("absent", _TEXTS),  # LVIS knows only these classes to be absent,
         ("partial", _TEXTS),  # and has not every box of these
         ("part", pa.int32()),
+        ("chosen", pa.bool_()),  # by the annotation page, for what it would teach, and not at random
     ]
 )
 Example = dict[str, Any]
@@ -148,15 +151,27 @@ def from_coco(url: str, root: str | None, elsewhere: Callable[[str], Sample] | N
             "labels": [{"name": name, "score": 1.0, "source": "original"} for name in names],
             "regions": regions,
         }
-        sample = locate(image.file_name)
-        return (
-            place_of(elsewhere(image.file_name) if elsewhere and sample.size < 0 else sample)
-            | sides
-            | federated
-            | known
-        )
+        return place_of(picture(image)) | sides | federated | known | {"chosen": image.fields.get("chosen") is True}
+
+    def picture(image: CocoImage) -> Sample:
+        places = (find(image.file_name) for find in (locate, elsewhere) if find)
+        if "drawn_with" in info and "crc32" in image.fields:
+            return _very_picture(image, places)
+        first = next(places)
+        return next(places, first) if first.size < 0 else first
 
     return LabelledSource(part, map(example, coco.images))
+
+
+def _very_picture(image: CocoImage, places: Iterator[Sample]) -> Sample:
+    """The annotation page notes which picture it showed, and where. Another of the same name will not do."""
+    size, checksum, offset = (whole_number(image.fields.get(name)) for name in ("file_size", "crc32", "offset"))
+    noted = Sample(image.file_name, str(image.fields.get("path")), size or 0, str(checksum), offset=offset)
+    for sample in chain(places, [noted]):
+        with suppress(BadSample, files.StoreUnavailable):
+            if sample.size == size and fetch(sample, checksum):
+                return sample
+    return noted._replace(problem=f"the picture that was labelled is no longer at {noted.url}, nor found by its name")
 
 
 def _region(coco: Coco, image: CocoImage, annotation: dict[str, Any]) -> dict[str, Any]:

@@ -53,6 +53,11 @@ def as_label(value: object) -> str | None:
     return " ".join(unicodedata.normalize("NFC", as_text(value) or "").replace("\0", "").split()) or None
 
 
+def spelling(name: str) -> str:
+    """What "Hard hat" and "hard_hat" have in common."""
+    return (as_label(name.replace("_", " ")) or "").casefold()
+
+
 def as_captions(value: object) -> list[str]:
     return list(filter(None, map(as_text, value if isinstance(value, list) else [value])))
 

@@ -12,6 +12,7 @@ from labelmill.storage.plan import WorkShard, read_samples
 from labelmill.tasks.ground.boxes import FindBoxes
 from labelmill.tasks.ground.grounders import DINO, OWL, ChosenGrounder, get_grounder, grounder_model
 from labelmill.tasks.ground.objects.class_list import ListedClass, read_class_list
+from labelmill.tasks.ground.objects.saved import SAVED_RUN
 from labelmill.tasks.ground.objects.setup import ObjectSetup, plan_objects
 from labelmill.tasks.ground.phrases import ParseCaptions, Queries
 from labelmill.tasks.ground.scores import ScoreBoxes
@@ -71,6 +72,7 @@ def _plan_phrases(run: Run[GroundSettings], found: Survey, fixed: list[str] | No
             run.models[parsing.parser.name] = parsing.parser
         grounder, scorer = get_grounder(run, settings.grounder.model), run.weights(settings.scorer.model).as_scorer()
     make_plan(run, found)
+    files.remove(f"{run.output}/{SAVED_RUN}")  # of an earlier run with a class list
     family = grounder.family
     floor = family.floor if settings.grounder.floor is None else settings.grounder.floor
     formulas = settings.decide.formulas or family.formulas

@@ -73,11 +73,11 @@ def data_url(picture: Image.Image, most_bytes: int) -> str:
         )
 
 
-def close_up(image: images.Decoded, box: Sequence[float] | None, side: int) -> Image.Image:
+def close_up(image: images.Decoded, box: Sequence[float] | None, side: int, whole: bool = False) -> Image.Image:
     """The box, outlined, with some of its surroundings. Without a box, the whole image."""
     size = np.array(image.size, float)
     start, end = np.reshape(box or (0, 0, *size), (2, 2)).clip(0, size)
-    reach = np.minimum(max(_CONTEXT * (end - start).max(), _FEWEST_PIXELS), size)
+    reach = size if whole else np.minimum(max(_CONTEXT * (end - start).max(), _FEWEST_PIXELS), size)
     first = ((start + end - reach) / 2).clip(0, size - reach)
     scale, shrink = side / reach.max(), np.divide(image.picture.size, size)
     width, height = (reach * scale).round().clip(1).astype(int).tolist()

@@ -12,6 +12,7 @@ from labelmill.storage import files
 from labelmill.tasks.ground.objects.class_list import dataset_classes
 from labelmill.tasks.ground.objects.decide import EXAMPLE_FIELDS, ObjectRules
 from labelmill.tasks.ground.objects.quality import quality_of
+from labelmill.tasks.ground.objects.saved import SavedRun, some_candidates
 from labelmill.tasks.ground.objects.score import ScoreObjects
 from labelmill.tasks.ground.objects.scoring import Fit
 from labelmill.tasks.ground.objects.setup import ObjectSetup
@@ -25,10 +26,11 @@ _USELESS_F1 = 0.25
 _ADVICE = "Label ten of them with `labelmill annotate {} --output FILE`, and run again with examples.path=FILE."
 
 
-def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *stages: Results | None) -> Decider:
+def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, tiles: int, candidates: Results, scored: Results | None) -> Decider:
     fit, decide, classes = Fit.from_bytes(files.read(fit_url)), run.settings.decide, setup.classes
     examples = setup.examples.images if setup.examples else []
     by_hand = bool(setup.examples and setup.examples.by_hand)
+    SavedRun(classes, setup.networks, tiles, fit_url, some_candidates(run, candidates), examples if by_hand else []).save(run.output)
     nms_iou = 1 if decide.threshold == 0 else setup.nms_iou
     choice = choose_thresholds(fit, classes, examples, decide.threshold, decide.precision, nms_iou)
     threshold, thresholds, held_out = choice
@@ -44,7 +46,7 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *
 
     unfound, wanted = unfound_classes(fit), [number for number, one in enumerate(classes) if one.keep]
     missing = [classes[number].name for number in wanted if unfound[number]]
-    quality = quality_of(held_out, classes, by_hand) if examples else None
+    quality = quality_of(held_out, classes, examples, by_hand) if examples else None
     chosen_by_user = decide.threshold is not None or decide.precision  # and so perhaps meant to keep little, or all
     useless = quality and quality["f1"] and quality["f1"][2] < _USELESS_F1 and not chosen_by_user
     can_see = len(missing) < len(wanted) and not useless
@@ -55,7 +57,7 @@ def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, *
         run.note(f"Next to nothing was found of: {some_of(missing)}. If the images have them, give examples.")
     by_content = {(one.checksum, one.sample.size): one for one in examples}
     return Decider(
-        stages,
+        [candidates, scored],
         list(dict(ScoreObjects.columns)),
         ObjectRules(classes, thresholds.tolist(), nms_iou, can_see, by_content, by_hand),
         dataset_classes(classes),

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.settings.ground import GroundSettings
 from labelmill.storage import files
+from labelmill.storage.answers import DrawnBox
 from labelmill.storage.samples import Sample, fetch, from_table
 from labelmill.storage.sources.examples import Example, frame_of, load_image, sample_of
 from labelmill.storage.sources.options import ReadOptions
-from labelmill.storage.sources.sidecars import as_label
+from labelmill.storage.sources.sidecars import spelling
 from labelmill.storage.sources.tables import file_locator
 from labelmill.tasks.ground.objects.class_list import ListedClass
 from labelmill.tasks.metrics.objects import Objects
@@ -29,6 +30,7 @@ class LabelledImage(NamedTuple):
     checksum: int
     objects: Objects  # corners are fractions
     known: np.ndarray  # per class, whether all its objects in this image are labelled
+    chosen: bool = False  # for what it would teach, and not at random
 
 
 class Examples(NamedTuple):
@@ -62,12 +64,13 @@ def read_examples(run: Run[GroundSettings], classes: list[ListedClass] | None, s
     if part.phrases:
         raise LabelmillError(f"{url} has boxes only for what its captions name. Examples must be fully labelled.")
     if not (boxed := count_names(table, "regions")):
-        raise LabelmillError(f"{url} has no object with a box, so there is nothing to learn from these examples.")
+        unfinished = "" if len(table) else " In `labelmill annotate`, an image counts once it is marked as done."
+        raise LabelmillError(f"{url} has no object with a box, so there is nothing to learn from it.{unfinished}")
     if part.skipped_boxes:
         run.note(f"Left out {part.skipped_boxes:,} boxes of {url}, which have no area or no image.")
     classes = classes or list(map(ListedClass.named, part.classes))
-    indices = {_spelling(one.name): index for index, one in enumerate(classes)}
-    indices = {name: indices[key] for name in part.classes if (key := _spelling(name)) in indices}
+    indices = {spelling(one.name): index for index, one in enumerate(classes)}
+    indices = {name: indices[key] for name in part.classes if (key := spelling(name)) in indices}
     indices |= {one.name: index for index, one in enumerate(classes) if one.name in part.classes}
     if unlisted := sorted(boxed.keys() - indices.keys()):
         close = difflib.get_close_matches(unlisted[0], [one.name for one in classes], n=1)
@@ -85,8 +88,15 @@ def read_examples(run: Run[GroundSettings], classes: list[ListedClass] | None, s
     return Examples([distinct[key] for key in sorted(distinct)], classes, part.version is None)
 
 
-def _spelling(name: str) -> str:
-    return (as_label(name.replace("_", " ")) or "").casefold()
+def labelled_by_hand(
+    checksum: int, size: tuple[int, int], boxes: list[DrawnBox], classes: list[ListedClass], unlabelled: list[str], chosen: bool
+) -> LabelledImage:
+    """An image of the annotation page. Boxes of classes that are no longer listed are left out."""
+    indices = {spelling(one.name): index for index, one in enumerate(classes)} | {one.name: index for index, one in enumerate(classes)}
+    kinds = [indices.get(box.name, indices.get(spelling(box.name))) for box in boxes]
+    objects = Objects.of([(box.box, kind, box.crowd) for box, kind in zip(boxes, kinds) if kind is not None])
+    known = np.array([one.name not in unlabelled for one in classes])
+    return LabelledImage(Sample(""), checksum, objects._replace(corners=(objects.corners / (size * 2)).clip(0, 1)), known, chosen)
 
 
 def _labelled_image(example: Example, indices: dict[str, int], classes: int) -> LabelledImage:
@@ -105,4 +115,4 @@ def _labelled_image(example: Example, indices: dict[str, int], classes: int) -> 
         raise BadSample("its boxes are in fractions of the image, and must be in pixels")
     complete = indices.keys() if example["absent"] is None else {*example["absent"], *(one["name"] for one in regions)}
     known = np.isin(range(classes), [indices.get(name, -1) for name in complete - set(example["partial"] or ())])
-    return LabelledImage(sample, zlib.crc32(fetch(sample)), objects._replace(corners=inside), known)
+    return LabelledImage(sample, zlib.crc32(fetch(sample)), objects._replace(corners=inside), known, bool(example["chosen"]))

@@ -27,9 +27,13 @@ _VERSION = 1  # raise it when the same examples would teach another head
 _MOST_TILES_HELD = 500  # the examples' encodings are held in memory, at 3 MB for a tile
 
 
+def most_examples(tiles: int) -> int:
+    return _MOST_TILES_HELD // tiles**2
+
+
 def learn_from_examples(run: Run[GroundSettings], stage: FindObjects, examples: Examples) -> FindObjects:
     """The stage, with the head that the examples teach."""
-    used = examples.images[: _MOST_TILES_HELD // stage.tiles**2]
+    used = examples.images[: most_examples(stage.tiles)]
     if len(used) < len(examples.images):
         run.note(f"The fit uses a random {len(used):,} of the {len(examples.images):,} examples.")
     url = f"{run.output}/fitted/head-{files.fingerprint([_VERSION, stage.identity(), examples.digest()])}.safetensors"
