@@ -21,6 +21,7 @@ from labelmill.settings.base import LabellingSettings, Section
 from labelmill.settings.registry import Engine, register
 from labelmill.storage.dataset.records import Verdict
 from labelmill.tasks.metrics.figures import Evaluation, figure_lines
+from labelmill.tasks.metrics.intervals import interval_figures
 from labelmill.tasks.pipeline.stage import Stage
 
 
@@ -139,7 +140,8 @@ def evaluate(dataset, request):
     truth = set(json.loads(Path(request.truth).read_text()))
     found = {row["id"] for row in dataset.annotations() if row["redness"] >= (request.threshold or 0.5)}
     figures = {"precision": len(found & truth) / len(found), "recall": len(found & truth) / len(truth)}
-    return Evaluation(figures, figure_lines(figures))
+    per_image = [[name in some for some in (found & truth, found, found & truth, truth)] for name in found | truth]
+    return Evaluation(figures | interval_figures(per_image), figure_lines(figures))
 
 
 register(Engine("toy", ToySettings, "tests.toy", evaluator="tests.toy:evaluate", trainer="train-classifier"))

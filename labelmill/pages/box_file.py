@@ -105,11 +105,15 @@ class BoxFile:
                     for one in image.annotations
                     for x, y, width, height in [map(float, one["bbox"])]
                 ]
-                unlabelled = filter(None, (coco.categories.get(id_text(one)) for one in image.fields.get(_PARTLY_LABELLED, ())))
+                unlabelled = filter(
+                    None, (coco.categories.get(id_text(one)) for one in image.fields.get(_PARTLY_LABELLED, ()))
+                )
                 entries.append(Entry(**image.fields | {"done": True, "boxes": boxes, "unlabelled": [*unlabelled]}))
             entries += map(Entry.model_validate, content.get(_UNFINISHED, ()))
         except ValidationError, KeyError, TypeError, ValueError:
-            raise LabelmillError(f"{self.url} is damaged: an image lacks its size, or a box its four numbers.") from None
+            raise LabelmillError(
+                f"{self.url} is damaged: an image lacks its size, or a box its four numbers."
+            ) from None
         return {entry.key: entry for entry in entries}
 
     def _put(self, content: Content, key: Key, entry: Entry) -> None:
@@ -134,7 +138,9 @@ class BoxFile:
         else:
             content[_UNFINISHED].append(entry.model_dump(exclude_none=True))
         used, listed = {id_text(one["category_id"]) for one in annotations}, set(self._classes)
-        content["categories"] = [one for one in content["categories"] if one["name"] in listed or id_text(one["id"]) in used]
+        content["categories"] = [
+            one for one in content["categories"] if one["name"] in listed or id_text(one["id"]) in used
+        ]
         content["annotations"] = annotations
 
     @staticmethod

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from labelmill.errors import BadSample
 from labelmill.pages.correcting import jpeg_response
 from labelmill.pages.output import Output
+from labelmill.settings.registry import has_boxes
 from labelmill.storage import images
 from labelmill.storage.answers import Answer, Answers, changing_answers, read_answers
 from labelmill.storage.dataset.reader import Dataset
@@ -29,7 +30,7 @@ def draws_of(output: Output, dataset: Dataset) -> Draws:
     """The run's own, or for a dataset without them, from as many records as can be read at once."""
     if draws := saved_draws(dataset.folder, dataset.index):
         return draws
-    lottery = Lottery("grounder" in dataset.index["lineage"]["settings"], None, dataset.index["likely"])
+    lottery = Lottery(has_boxes(dataset.index["lineage"]), None, dataset.index["likely"])
     for image, record in output.records(_RECORDS_READ):
         lottery.add(image, record)
     return lottery.draws()
@@ -59,12 +60,19 @@ def checking_routes(output: Output, dataset: Dataset, draws: Draws) -> APIRouter
 
     @routes.get("/labels")
     def grid(
-        kind: Literal["random", "left_out", "suspects"], name: str = "", skip: Annotated[list[int] | None, Query()] = None
+        kind: Literal["random", "left_out", "suspects"],
+        name: str = "",
+        skip: Annotated[list[int] | None, Query()] = None,
     ) -> list[dict[str, Any]]:
         """The next that have no answer. Their scores are not told, which would sway the answers."""
         answers, labels = read_answers(output.folder), queues.get((kind, name), [])
-        waiting = [one for one in labels if numbers[id(one)] not in (skip or ()) and is_open(kind, one, answers)][:_GRID]
-        return [{"number": numbers[id(one)], "id": one.image.id, "name": one.name, "likelier": one.likelier} for one in waiting]
+        waiting = [one for one in labels if numbers[id(one)] not in (skip or ()) and is_open(kind, one, answers)][
+            :_GRID
+        ]
+        return [
+            {"number": numbers[id(one)], "id": one.image.id, "name": one.name, "likelier": one.likelier}
+            for one in waiting
+        ]
 
     @routes.get("/labels/{number}/picture")
     def picture(number: int = Path(ge=0, lt=len(every) or 1), large: bool = False) -> Response:

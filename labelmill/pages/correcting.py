@@ -7,15 +7,14 @@ from fastapi import APIRouter, Body, HTTPException, Path, Response
 
 from labelmill.errors import BadSample
 from labelmill.pages.box_file import BoxFile, Entry
-from labelmill.pages.offers import Offer, offers_of_class_list, offers_of_dataset, offers_of_folder
-from labelmill.pages.output import Output, read_sample
+from labelmill.pages.offers import offers_of_class_list, offers_of_dataset, offers_of_folder
+from labelmill.pages.output import Output
 from labelmill.pages.ranking import Ranker
 from labelmill.pages.tutor import Tutor
 from labelmill.pages.workbench import Change, Workbench
 from labelmill.storage import files, images
 from labelmill.storage.answers import Corners, DrawnBox
 from labelmill.storage.samples import fetch
-from labelmill.tasks.ground.objects.examples import LabelledImage
 from labelmill.tasks.ground.objects.live import LiveFit
 from labelmill.tasks.ground.objects.saved import SavedRun, read_saved_run
 from labelmill.tasks.ground.objects.scoring import Fit
@@ -80,7 +79,9 @@ def _set_up(output: Output, folder: str | None, url: str, listed: list[str] | No
     classes = dataset.classes if dataset else []
     relabelled = dataset if dataset and "labeler" in dataset.index["lineage"]["fitted"] else None
     file = BoxFile(url, classes if relabelled else ())
-    bench = Workbench(offers or offers_of_dataset(output), file, classes, listed is not None, output.folder, None, bool(folder))
+    bench = Workbench(
+        offers or offers_of_dataset(output), file, classes, listed is not None, output.folder, None, bool(folder)
+    )
     return bench, Ranker(relabelled) if relabelled else None
 
 
@@ -93,8 +94,15 @@ def _entries_of_examples(run: SavedRun) -> Iterator[Entry]:
             files.log.warning("The run's example %s is left out: %s.", sample.url, failure)
             continue
         yield Entry(
-            file_name=sample.id, width=width, height=height, file_size=sample.size, crc32=checksum, path=sample.url,
-            offset=sample.offset, chosen=chosen, done=True,
+            file_name=sample.id,
+            width=width,
+            height=height,
+            file_size=sample.size,
+            crc32=checksum,
+            path=sample.url,
+            offset=sample.offset,
+            chosen=chosen,
+            done=True,
             boxes=[
                 DrawnBox(name=run.classes[kind].name, box=(corners * ([width, height] * 2)).tolist(), crowd=bool(crowd))
                 for corners, kind, crowd in zip(*objects)

@@ -51,7 +51,9 @@ class Offers:
         if self.sightings is None:
             yield from (offer for offer in self.images if offer not in taken)
             return
-        for number, chosen in teaching_order(self.sightings, len(self.images), [numbers[one] for one in taken if one in numbers]):
+        for number, chosen in teaching_order(
+            self.sightings, len(self.images), [numbers[one] for one in taken if one in numbers]
+        ):
             self.images[number].chosen = chosen
             yield self.images[number]
 
@@ -59,7 +61,9 @@ class Offers:
 def offers_of_folder(folder: str) -> Offers:
     if files.describe(files.absolute(folder), retry_seconds=0) is None:
         raise LabelmillError(f"--images: {folder} does not exist.")
-    samples = (sample_of(one | {"id": one["id"].removeprefix(f"{folder.rstrip('/')}/")}) for one in named_images([folder]))
+    samples = (
+        sample_of(one | {"id": one["id"].removeprefix(f"{folder.rstrip('/')}/")}) for one in named_images([folder])
+    )
     return Offers([Offer(sample.id, partial(read_sample, sample)) for sample in samples])
 
 
@@ -88,7 +92,9 @@ def offers_of_class_list(output: Output, run: SavedRun, fit: LiveFit) -> Offers:
     offers = []
     for row, found in zip(rows, fit.boxes(crowd)):
         image = ImageRef(row["id"], None, row["checksum"], row["shard"])
-        offers.append(Offer(image.id, partial(output.locate, image), drawn_boxes(found, run, (row["width"], row["height"]))))
+        offers.append(
+            Offer(image.id, partial(output.locate, image), drawn_boxes(found, run, (row["width"], row["height"])))
+        )
     return Offers(offers, sightings_of(crowd, fit.scoring.naming))
 
 

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, repeat
+from itertools import islice
 from typing import NamedTuple
 
 from labelmill.errors import BadSample, LabelmillError
@@ -50,16 +50,16 @@ class Output:
         """All the annotations, or `most` from across the dataset. Without a dataset, those of planned images."""
         if self.dataset is None:
             shards = spread_over(self.plan.shards if self.plan else [], _TABLES)
-            for shard, sample in ((one, sample) for one in shards for sample in [*self._shard(one.name).values()][: most // len(shards)]):
-                yield ImageRef(sample.id, sample.size, shard=shard.name), {"regions": []}
+            for shard in shards:
+                for sample in islice(self._shard(shard.name).values(), most // len(shards)):
+                    yield ImageRef(sample.id, sample.size, shard=shard.name), {"regions": []}
             return
         parts, each = self.dataset.index["annotations"], most
         if len(self.dataset) > most:
             parts = spread_over(parts, _TABLES)
             each = most // len(parts)
         for part in parts:
-            names = chain.from_iterable(repeat(name, stop - start) for name, start, stop in part["spans"])
-            for name, row in zip(names, self.dataset.table(part)[:each].to_pylist()):
+            for name, row in islice(self.dataset.rows_by_shard(part), each):
                 yield ImageRef(row["id"], shard=name), row
 
     def locate(self, image: ImageRef) -> Located:
@@ -86,7 +86,7 @@ class Output:
         for number, part in enumerate(self.dataset.index["annotations"]):
             if any(name == image.shard for name, _, _ in part["spans"]):
                 with suppress(ValueError):
-                    place = self.dataset.table(part, ["id"])["id"].to_pylist().index(image.id)
+                    place = [row["id"] for _, row in self.dataset.rows_by_shard(part, ["id"])].index(image.id)
                     offset, size, _, _ = self.dataset.places(number)[place].tolist()
                     return Sample(image.id, self.dataset.tar_url(number), size, offset=offset)
         return None

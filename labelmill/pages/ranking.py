@@ -40,8 +40,14 @@ class Ranker:
     def _rank(self, offer: Offer, box: Sequence[float]) -> list[dict[str, Any]]:
         classifier, (_, _, size) = self._classifier.result(), offer.facts
         fractions = [min(1, max(0, edge / side)) for edge, side in zip(box, size * 2)]
-        best = classifier.judge_box(self._cells(offer), fractions, offer.id).exp().topk(min(_RANKED, len(classifier.names)))
-        return [{"name": classifier.names[index], "score": score} for score, index in zip(*(one.tolist() for one in best))]
+        best = (
+            classifier.judge_box(self._cells(offer), fractions, offer.id)
+            .exp()
+            .topk(min(_RANKED, len(classifier.names)))
+        )
+        return [
+            {"name": classifier.names[index], "score": score} for score, index in zip(*(one.tolist() for one in best))
+        ]
 
 
 def _load(dataset: Dataset) -> RegionClassifier:

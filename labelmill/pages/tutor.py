@@ -103,7 +103,9 @@ class Tutor:
             if encoding := self._encodings[offer]:
                 size = entry.width, entry.height
                 encodings.append(encoding)
-                examples.append(labelled_by_hand(entry.crc32 or 0, size, entry.boxes, classes, entry.unlabelled, entry.chosen))
+                examples.append(
+                    labelled_by_hand(entry.crc32 or 0, size, entry.boxes, classes, entry.unlabelled, entry.chosen)
+                )
         if not examples:
             return self._first_fit
         return LiveFit.of(self._models[1], self._first_fit.scoring.naming, classes, encodings, examples)

@@ -31,7 +31,14 @@ class Change(BaseModel):
 
 class Workbench:
     def __init__(
-        self, offers: Offers, file: BoxFile, classes: list[str], listed: bool, answers: str, tutor: Tutor | None, own_folder: bool
+        self,
+        offers: Offers,
+        file: BoxFile,
+        classes: list[str],
+        listed: bool,
+        answers: str,
+        tutor: Tutor | None,
+        own_folder: bool,
     ) -> None:
         """With `listed`, there can be no other classes. `answers` is the output that is told of finished images."""
         self.file, self.classes, self.listed, self.tutor, self._answers = file, classes, listed, tutor, answers
@@ -44,7 +51,9 @@ class Workbench:
         # The file's other pictures are not shown among those of a folder, where they might be taken for them.
         self._order = [offer for offer in begun if offer in offered or (not own_folder and begun[offer].path)]
         self._rest, self.count = offers.in_order([*self._order]), len(offered | set(self._order))
-        unfinished = (place for place, offer in enumerate(self._order) if offer in offered and not begun[offer].finished)
+        unfinished = (
+            place for place, offer in enumerate(self._order) if offer in offered and not begun[offer].finished
+        )
         self.start = next(unfinished, min(len(self._order), self.count - 1))
 
     def offer(self, place: int) -> Offer:
@@ -59,7 +68,13 @@ class Workbench:
             self.tutor.expect([*map(self.offer, range(place, min(self.count, place + 1 + _AHEAD)))])
         entry = self.file.entries().get(self._key(offer))
         boxes = self._spelt(entry.boxes) if entry else self.tutor.boxes(offer) if self.tutor else offer.boxes
-        return {"id": offer.id, "size": offer.facts[2], "boxes": boxes, "saved": bool(entry), "done": bool(entry and entry.done)}
+        return {
+            "id": offer.id,
+            "size": offer.facts[2],
+            "boxes": boxes,
+            "saved": bool(entry),
+            "done": bool(entry and entry.done),
+        }
 
     def save(self, place: int, change: Change) -> dict[str, Any]:
         offer = self.offer(place)
@@ -73,7 +88,12 @@ class Workbench:
             entry.boxes = list(dict.fromkeys([*kept, *(box for box in saved if box not in removed)]))
             if change.done is not None:
                 entry.done, entry.unlabelled = change.done, []
-            entry.file_size, entry.crc32, entry.path, entry.offset = size, checksum, found.sample.url, found.sample.offset
+            entry.file_size, entry.crc32, entry.path, entry.offset = (
+                size,
+                checksum,
+                found.sample.url,
+                found.sample.offset,
+            )
             self._by_key[entry.key] = offer
         warning = self._tell_the_output(found, entry.key) if entry.finished or was_finished else ""
         return {"boxes": entry.boxes, "done": entry.done, "warning": warning, "status": self.status()}

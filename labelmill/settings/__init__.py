@@ -31,6 +31,7 @@ register(
         (*_LIBRARIES, "spacy"),
         evaluator="labelmill.tasks.ground.evaluate:evaluate_boxes",
         trainer="train-yolo-world",
+        boxes=True,
         follows_captions=lambda settings: not has_class_list(settings),
     ),
     Engine(

@@ -36,9 +36,17 @@ class GateSettings(Section):
     ignore: Names = []
     """Classes to leave out."""
     precision: Fraction = 0.5
-    """The least precision of the labels that the engine made."""
+    """The least precision of the labels that the engine made. The low end of its 90% interval must reach this."""
     recall: Fraction = 0.1
-    """The least recall."""
+    """The least recall, in the same way."""
+    min_labels: Count = 30
+    """How many of the engine's labels the truth must be able to score."""
+    label_drift: Fraction = 0.25
+    """By what fraction the new images' labels per image may differ from the earlier ones'. 1 allows any."""
+    class_drift: Fraction = 0.25
+    """What fraction of the new images' labels may have moved to other classes."""
+    reject_drift: Fraction = 0.1
+    """By how much the fraction of the new images that is rejected may differ."""
 
 
 class GatedRunSettings(ClusterSettings):

@@ -25,6 +25,7 @@ class Engine(FlowEntry):
 
     evaluator: str  # "module:function", which takes a Dataset and an EvaluationRequest
     trainer: str  # the name of a training flow
+    boxes: bool = False  # whether its labels are boxes, and not classes of whole images
     # Whether a run with these settings boxes only what each caption names, so that no class is known to be absent.
     follows_captions: Callable[[dict], bool] = lambda settings: False
 
@@ -44,6 +45,10 @@ def find_engine(name: str) -> Engine:
     if name not in engines():
         raise LabelmillError(f"There is no engine {name!r}. The engines: {', '.join(engines())}.")
     return engines()[name]
+
+
+def has_boxes(lineage: Mapping[str, Any]) -> bool:
+    return lineage["flow"] in engines() and find_engine(lineage["flow"]).boxes
 
 
 def follows_captions(lineage: Mapping[str, Any]) -> bool:

@@ -10,10 +10,10 @@ import pytest
 import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from labelmill.pages.drawn_boxes import Annotations
 from PIL import Image
 
 from labelmill.errors import LabelmillError
-from labelmill.pages.drawn_boxes import Annotations
 from labelmill.storage.dataset.index import encode_index
 from labelmill.storage.dataset.reader import Dataset
 from labelmill.storage.dataset.records import LabelledSample

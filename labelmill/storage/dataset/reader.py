@@ -55,8 +55,13 @@ class Dataset:
         """The same rows for the samples that a filter rejected, with the boxes that they had."""
         return self._rows(self.index["declined"], None)
 
+    def rows_by_shard(self, part: FileEntry, columns: Sequence[str] | None = None) -> Iterator[tuple[str, Record]]:
+        """The rows of one of the index's `annotations`, each with the name of its work shard."""
+        shards = (name for name, start, stop in part["spans"] for _ in range(start, stop))
+        return zip(shards, (row for batch in self._table(part, columns).to_batches(100) for row in batch.to_pylist()))
+
     def _rows(self, parts: list[FileEntry], columns: Sequence[str] | None) -> Iterator[Record]:
-        return (row for part in parts for row in self.table(part, columns).to_pylist())
+        return (row for part in parts for row in self._table(part, columns).to_pylist())
 
     def _members(self) -> Iterator[tuple[int, bytes, bytes]]:
         for shard in range(len(self._starts) - 1):
@@ -79,11 +84,11 @@ class Dataset:
             tar = files.describe(self.tar_url(shard))
             if tar is None or tar.size != self.index["shardlist"][shard]["filesize"]:
                 raise self._damaged(self.tar_url(shard))
-            table = self.table(self.index["annotations"][shard], _PLACES)
+            table = self._table(self.index["annotations"][shard], _PLACES)
             self._places[shard] = np.stack([table[name].to_numpy() for name in _PLACES], axis=1)
         return self._places[shard]
 
-    def table(self, part: FileEntry, columns: Sequence[str] | None = None) -> pa.Table:
+    def _table(self, part: FileEntry, columns: Sequence[str] | None) -> pa.Table:
         url = f"{self.folder}/{part['url']}"
         try:
             return files.read_table(url, list(columns) if columns else None)

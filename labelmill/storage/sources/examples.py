@@ -38,7 +38,6 @@ EXAMPLE_SCHEMA = pa.schema(
         ("absent", _TEXTS),  # LVIS knows only these classes to be absent,
         ("partial", _TEXTS),  # and has not every box of these
         ("part", pa.int32()),
-        ("chosen", pa.bool_()),  # by the annotation page, for what it would teach, and not at random
     ]
 )
 Example = dict[str, Any]
@@ -57,6 +56,7 @@ class SourceInfo:
     version: dict[str, object] | None = None  # which state of a labelmill dataset it is
     label_threshold: float = 0.5  # the score from which a label counts
     skipped_boxes: int = 0
+    chosen: list[str] = field(default_factory=list)  # the images that the annotation page did not draw at random
 
 
 class LabelledSource(NamedTuple):
@@ -126,6 +126,7 @@ def from_coco(url: str, root: str | None, elsewhere: Callable[[str], Sample] | N
     classes = [] if phrases else list(dict.fromkeys(filter(None, coco.categories.values())))
     part = SourceInfo(url, classes, phrases, exact=not ours)
     part.skipped_boxes = coco.orphans
+    part.chosen = [image.file_name for image in coco.images if image.fields.get("chosen") is True]
     for category in content.get("categories") or ():
         name = coco.categories[id_text(category["id"])]
         part.synonyms |= {name: [one.replace("_", " ") for one in words]} if (words := category.get("synonyms")) else {}
@@ -151,7 +152,7 @@ def from_coco(url: str, root: str | None, elsewhere: Callable[[str], Sample] | N
             "labels": [{"name": name, "score": 1.0, "source": "original"} for name in names],
             "regions": regions,
         }
-        return place_of(picture(image)) | sides | federated | known | {"chosen": image.fields.get("chosen") is True}
+        return place_of(picture(image)) | sides | federated | known
 
     def picture(image: CocoImage) -> Sample:
         places = (find(image.file_name) for find in (locate, elsewhere) if find)

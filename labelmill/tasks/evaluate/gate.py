@@ -6,12 +6,16 @@ from labelmill.errors import LabelmillError
 from labelmill.settings.base import Sections
 from labelmill.settings.gated import GatedSettings, GateSettings
 from labelmill.storage import files
-from labelmill.storage.dataset.index import read_index
+from labelmill.storage.dataset.reader import Dataset, open_dataset
+from labelmill.storage.plan import load_plan
 from labelmill.storage.sources.coco import read_json
 from labelmill.tasks.evaluate.command import evaluate
+from labelmill.tasks.evaluate.drift import Baseline, Drift, baseline_of, measure_drift, old_and_new
 from labelmill.tasks.metrics.figures import EvaluationRequest, shown
 from labelmill.tasks.metrics.names import read_instances
 from labelmill.tasks.run import FlowRun
+
+_ENOUGH_NEW_IMAGES = 30
 
 
 def check_truth(gate: GateSettings) -> None:
@@ -39,15 +43,43 @@ def _settings(run: FlowRun, source: str, folder: str, shared: tuple[str, ...], o
 
 def check_dataset(run: FlowRun[GatedSettings], folder: str) -> str:
     """Raise unless the dataset passes the gate. Returns the index of the very version that passed."""
-    index, gate = read_index(folder), run.settings.gate
+    dataset, gate, url = open_dataset(folder), run.settings.gate, f"{run.output}/gate.json"
     figures, _ = evaluate(folder, str(gate.truth), None, gate.aliases, gate.ignore)
-    needed = {"precision": gate.precision, "recall": gate.recall}
-    passed = all((figures[name] or 0) >= least for name, least in needed.items())
-    version = index["version"]
-    checked = {"version": version, "published": index["published"], "passed": passed, "needed": needed}
-    files.write(f"{run.output}/gate.json", json.dumps(checked | {"figures": figures}, indent=1).encode())
-    measured = " and ".join(f"{name} {shown(figures[name])} (needs {least})" for name, least in needed.items())
-    if not passed:
-        raise LabelmillError(f"Version {version} of {folder} has {measured}, so nothing was trained.")
+    baseline = read_json(url).get("baseline") if files.describe(url) else None
+    drifts, next_baseline = _drift(dataset, baseline)
+    needed, intervals = {"precision": gate.precision, "recall": gate.recall}, figures["intervals"]
+    lows = {name: (intervals[name] or [0])[0] for name in needed}
+    measured = " and ".join(
+        f"{name} {shown(figures[name])} (at least {lows[name]:.3f}; needs {least})" for name, least in needed.items()
+    )
+
+    faults = []
+    if (scored := figures["labels_scored"]) < gate.min_labels:
+        faults.append(f"The truth scores only {scored:,} of its labels, and gate.min_labels is {gate.min_labels}.")
+    if any(lows[name] < least for name, least in needed.items()):
+        faults.append(f"It has {measured}.")
+    for name, drift in drifts.items():
+        if drift.significant and drift.change > getattr(gate, name):
+            faults.append(f"The new images have drifted: {drift.told}. To accept that, run once with gate.{name}=1.")
+
+    version = dataset.index["version"]
+    checked = {"version": version, "published": dataset.index["published"], "passed": not faults, "faults": faults}
+    checked |= {"needed": needed, "figures": figures, "drift": {name: one._asdict() for name, one in drifts.items()}}
+    files.write(url, json.dumps(checked | {"baseline": baseline if faults else next_baseline}, indent=1).encode())
+    if faults:
+        outcome = "so nothing was trained. Any earlier model stays."
+        raise LabelmillError(f"Version {version} of {folder} did not pass the gate, {outcome} {' '.join(faults)}")
     run.note(f"Version {version} passed the gate, with {measured}.")
     return f"{folder}/index-{version}.json"
+
+
+def _drift(dataset: Dataset, baseline: Baseline | None) -> tuple[dict[str, Drift], Baseline]:
+    """The new images' drift, and the baseline if they pass. A few stay new, until they are enough to show one."""
+    plan = load_plan(dataset.folder)
+    assert plan
+    if baseline is None:
+        return {}, baseline_of(dataset, plan)
+    old, new = old_and_new(dataset, plan, baseline)
+    drifts = measure_drift(old, new)
+    judged = new.kept + new.rejected >= _ENOUGH_NEW_IMAGES or any(one.significant for one in drifts.values())
+    return drifts, baseline_of(dataset, plan) if judged or not old.kept else baseline

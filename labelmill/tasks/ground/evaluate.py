@@ -16,6 +16,7 @@ from labelmill.storage.dataset.reader import Dataset
 from labelmill.storage.dataset.records import UNDER_THRESHOLD, Record
 from labelmill.storage.sources.coco import Coco, CocoImage, is_crowd
 from labelmill.tasks.metrics.figures import Evaluation, EvaluationRequest, Figures, ratio, shown
+from labelmill.tasks.metrics.intervals import interval_figures
 from labelmill.tasks.metrics.names import read_instances, words_of
 from labelmill.tasks.metrics.objects import IGNORED, RIGHT, RIGHT_IOU, Objects, ap50, object_figures, operating_points
 from labelmill.tasks.metrics.truth import image_finder, unmatched
@@ -30,6 +31,7 @@ class _Matches:
 
     boxes: list[tuple[float, int, bool]] = field(default_factory=list)  # the score, the class, and whether it is right
     confusions: Counter[tuple[int, int]] = field(default_factory=Counter)  # the true class, and the box's
+    per_image: list[tuple[int, int]] = field(default_factory=list)  # the right boxes, and all
     mentions_found: int = 0
     on_an_object: int = 0  # with no limit of one box to an object
 
@@ -45,6 +47,7 @@ class _Matches:
                 self.on_an_object += kind in under
                 if len(under) and kind not in under:
                     self.confusions[objects.classes[overlap.argmax()], kind] += 1
+        self.per_image.append(((outcomes == RIGHT).sum(), (outcomes != IGNORED).sum()))
         self.mentions_found += len(set(classes[outcomes == RIGHT]))
 
     def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -73,7 +76,8 @@ def evaluate_boxes(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
         return [(box, kind) for box in boxes if (kind := class_of(box["name"])) is not None]
 
     kept, candidates, wanted = _Matches(), _Matches(), np.zeros(len(names), int)
-    images = examples = mentions = 0
+    to_find: list[int] = []
+    examples = mentions = 0
     for row in chain(dataset.annotations(), dataset.declined()):
         if (image := find(row["id"])) is None:
             continue
@@ -87,14 +91,16 @@ def evaluate_boxes(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
         passing = [box for box in stored if box["score"] >= (request.threshold or 0)]
         kept.add(with_classes(row["regions"] if request.threshold is None else passing), objects)
         candidates.add(with_classes(stored), objects)
-        wanted, mentions, images = wanted + counts, mentions + int((counts > 0).sum()), images + 1
-    if not images:
+        wanted, mentions = wanted + counts, mentions + int((counts > 0).sum())
+        to_find.append(counts.sum())
+    if not to_find:
         if examples:
             raise LabelmillError(f"{url} has only images that were the examples of {dataset.folder}. Label others.")
         raise unmatched(url, dataset.folder)
 
-    figures: Figures = {"images": images, "examples": examples, **_by_class(kept, names, wanted)}
+    figures: Figures = {"images": len(to_find), "examples": examples, **_by_class(kept, names, wanted)}
     figures |= {} if request.threshold is None else {"threshold": request.threshold}
+    figures |= interval_figures([(right, boxes, right, own) for (right, boxes), own in zip(kept.per_image, to_find)])
     pairs = kept.confusions.most_common(_CONFUSIONS)
     figures["confusions"] = [{"true": names[true], "label": names[label], "boxes": n} for (true, label), n in pairs]
     figures |= _by_threshold(candidates, int(wanted.sum()))

@@ -15,7 +15,7 @@ class EvaluationRequest(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    figures: Figures  # of a dataset, always with `precision` and `recall`
+    figures: Figures  # of a dataset, always with `precision`, `recall`, and those of `intervals.interval_figures`
     lines: list[str]  # the same as text
 
 

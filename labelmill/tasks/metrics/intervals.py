@@ -1,8 +1,21 @@
 """Confidence intervals for figures whose items come in images, and so are not independent."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 _TAIL = 0.05
+
+
+def interval_figures(counts: ArrayLike) -> dict[str, Any]:
+    """From each image's right labels, labels, things found and things to find."""
+    right, labels, found, wanted = np.reshape(counts, (-1, 4)).T
+    intervals = {
+        "precision": ratio_interval(right, labels),
+        "recall": ratio_interval(np.minimum(found, wanted), wanted),
+    }
+    return {"labels_scored": int(labels.sum()), "intervals": intervals}
 
 
 def ratio_interval(hits: np.ndarray, totals: np.ndarray) -> list[float] | None:

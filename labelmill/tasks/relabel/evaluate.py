@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 
 from labelmill.errors import LabelmillError
 from labelmill.storage.dataset.reader import Dataset
+from labelmill.storage.dataset.records import GIVEN
 from labelmill.tasks.metrics.figures import Evaluation, EvaluationRequest, Figures, average_precision, ratio, shown
+from labelmill.tasks.metrics.intervals import interval_figures
 from labelmill.tasks.metrics.truth import read_truth, unmatched
 
 GROUPS = ("equal", "superset", "subset", "other", "truth is empty")
@@ -21,11 +23,12 @@ def evaluate_labels(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
     groups: Counter[str] = Counter()
     positives: Counter[str] = Counter()
     rankings: dict[str, dict[str, list[tuple[float, bool]]]] = defaultdict(lambda: defaultdict(list))
-    for row in dataset.annotations(["id", "labels"]):
-        if (known := truth.of(row["id"])) is None:
+    per_image = []
+    for row in dataset.annotations(["id", "labels", "example"]):
+        if (known := truth.of(row["id"])) is None or row.get("example"):
             continue
         labels = [label for label in row["labels"] if label["name"] in scored]
-        original = {label["name"] for label in labels if label["source"] == "original"}
+        original = {label["name"] for label in labels if label["source"] in GIVEN}
         ours = {label["name"] for label in labels if label["score"] >= threshold}
         present = known.present & scored
         groups[_agreement(ours, present)] += 1
@@ -33,8 +36,9 @@ def evaluate_labels(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
             continue
         wanted = (known.prominent & scored) | (original & present)
         added, missing = ours - original, wanted - original
-        counts.update(images=1, added=len(added), right=len(added & present))
-        counts.update(missing=len(missing), found=len(missing & added))
+        own = {"right": added & present, "added": added, "found": missing & added, "missing": missing}
+        counts.update({name: len(names) for name, names in own.items()}, images=1)
+        per_image.append(list(map(len, own.values())))
         positives.update(wanted)
         for label in labels:
             for ranking in ("ours", "original") if label["name"] in original else ("ours",):
@@ -57,6 +61,7 @@ def evaluate_labels(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
         "mAP": mean_ap("ours"),
         "mAP_original": mean_ap("original"),
         "agreement": {group: groups[group] / groups.total() for group in GROUPS},
+        **interval_figures(per_image),
     }
     return Evaluation(figures, _lines(figures))
 

@@ -5,6 +5,7 @@ import numpy as np
 from labelmill.storage.dataset.reader import Dataset
 from labelmill.storage.dataset.records import UNDER_THRESHOLD, Record
 from labelmill.tasks.metrics.figures import Evaluation, EvaluationRequest, figure_lines
+from labelmill.tasks.metrics.intervals import interval_figures
 from labelmill.tasks.metrics.names import read_instances, words_of
 from labelmill.tasks.metrics.rankings import mean_ap, score_rankings
 from labelmill.tasks.metrics.truth import image_finder, unmatched
@@ -16,8 +17,8 @@ def evaluate_tags(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
     names = [name for name in dict.fromkeys(coco.categories.values()) if name not in ignore]
     columns = [names.index(name) if (name := name_of(words_of(tag))) in names else None for tag in dataset.classes]
     find, rows = image_finder(coco), []
-    for row in dataset.annotations(["id", "labels", "dropped"]):
-        if image := find(row["id"]):
+    for row in dataset.annotations(["id", "labels", "dropped", "example"]):
+        if (image := find(row["id"])) and not row.get("example"):
             kept, ranked = np.zeros((2, len(names)))
             for tag in (*row["labels"], *row["dropped"]):
                 if (column := columns[tag["index"]]) is not None:
@@ -27,9 +28,10 @@ def evaluate_tags(dataset: Dataset, request: EvaluationRequest) -> Evaluation:
     if not rows:
         raise unmatched(truth, dataset.folder)
     kept, ranked, truths = map(np.stack, zip(*rows))
-    figures = score_rankings(kept, truths, 1) if threshold is None else score_rankings(ranked, truths, threshold)
-    figures = {"images": len(rows), **figures, "mAP": mean_ap(ranked, truths)}
-    return Evaluation(figures, figure_lines(figures))
+    found = kept > 0 if threshold is None else (ranked >= threshold) & (ranked > 0)
+    figures = {"images": len(rows), **score_rankings(found, truths, 1), "mAP": mean_ap(ranked, truths)}
+    per_image = np.stack([found & truths, found, found & truths, truths], 1).sum(2)
+    return Evaluation(figures | interval_figures(per_image), figure_lines(figures))
 
 
 def _is_ranked(dataset: Dataset, tag: Record) -> bool:

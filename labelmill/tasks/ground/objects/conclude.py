@@ -26,11 +26,15 @@ _USELESS_F1 = 0.25
 _ADVICE = "Label ten of them with `labelmill annotate {} --output FILE`, and run again with examples.path=FILE."
 
 
-def object_decider(run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, tiles: int, candidates: Results, scored: Results | None) -> Decider:
+def object_decider(
+    run: Run[GroundSettings], setup: ObjectSetup, fit_url: str, tiles: int, candidates: Results, scored: Results | None
+) -> Decider:
     fit, decide, classes = Fit.from_bytes(files.read(fit_url)), run.settings.decide, setup.classes
     examples = setup.examples.images if setup.examples else []
     by_hand = bool(setup.examples and setup.examples.by_hand)
-    SavedRun(classes, setup.networks, tiles, fit_url, some_candidates(run, candidates), examples if by_hand else []).save(run.output)
+    SavedRun(
+        classes, setup.networks, tiles, fit_url, some_candidates(run, candidates), examples if by_hand else []
+    ).save(run.output)
     nms_iou = 1 if decide.threshold == 0 else setup.nms_iou
     choice = choose_thresholds(fit, classes, examples, decide.threshold, decide.precision, nms_iou)
     threshold, thresholds, held_out = choice

@@ -79,7 +79,7 @@ def read_examples(run: Run[GroundSettings], classes: list[ListedClass] | None, s
 
     def checked(example: Example) -> LabelledImage:
         try:
-            return _labelled_image(example, indices, len(classes))
+            return _labelled_image(example, indices, len(classes))._replace(chosen=example["id"] in part.chosen)
         except BadSample as failure:
             raise LabelmillError(f"{url}, {example['id']}: {failure}.") from None
 
@@ -89,14 +89,23 @@ def read_examples(run: Run[GroundSettings], classes: list[ListedClass] | None, s
 
 
 def labelled_by_hand(
-    checksum: int, size: tuple[int, int], boxes: list[DrawnBox], classes: list[ListedClass], unlabelled: list[str], chosen: bool
+    checksum: int,
+    size: tuple[int, int],
+    boxes: list[DrawnBox],
+    classes: list[ListedClass],
+    unlabelled: list[str],
+    chosen: bool,
 ) -> LabelledImage:
     """An image of the annotation page. Boxes of classes that are no longer listed are left out."""
-    indices = {spelling(one.name): index for index, one in enumerate(classes)} | {one.name: index for index, one in enumerate(classes)}
+    indices = {spelling(one.name): index for index, one in enumerate(classes)} | {
+        one.name: index for index, one in enumerate(classes)
+    }
     kinds = [indices.get(box.name, indices.get(spelling(box.name))) for box in boxes]
     objects = Objects.of([(box.box, kind, box.crowd) for box, kind in zip(boxes, kinds) if kind is not None])
     known = np.array([one.name not in unlabelled for one in classes])
-    return LabelledImage(Sample(""), checksum, objects._replace(corners=(objects.corners / (size * 2)).clip(0, 1)), known, chosen)
+    return LabelledImage(
+        Sample(""), checksum, objects._replace(corners=(objects.corners / (size * 2)).clip(0, 1)), known, chosen
+    )
 
 
 def _labelled_image(example: Example, indices: dict[str, int], classes: int) -> LabelledImage:
@@ -115,4 +124,4 @@ def _labelled_image(example: Example, indices: dict[str, int], classes: int) -> 
         raise BadSample("its boxes are in fractions of the image, and must be in pixels")
     complete = indices.keys() if example["absent"] is None else {*example["absent"], *(one["name"] for one in regions)}
     known = np.isin(range(classes), [indices.get(name, -1) for name in complete - set(example["partial"] or ())])
-    return LabelledImage(sample, zlib.crc32(fetch(sample)), objects._replace(corners=inside), known, bool(example["chosen"]))
+    return LabelledImage(sample, zlib.crc32(fetch(sample)), objects._replace(corners=inside), known)

@@ -14,7 +14,9 @@ _ENOUGH_OBJECTS, _GOOD_F1, _ENOUGH_RANDOM = 10, 0.7, 10
 _CHOSEN = "They were chosen to teach, and not at random, so the dataset is probably better."
 
 
-def quality_of(counts: Counts, classes: Sequence[ListedClass], examples: Sequence[LabelledImage], by_hand: bool) -> Quality:
+def quality_of(
+    counts: Counts, classes: Sequence[ListedClass], examples: Sequence[LabelledImage], by_hand: bool
+) -> Quality:
     """Once there are enough random examples, those that were chosen to teach are left out."""
     random = np.array([not one.chosen for one in examples[: len(counts.right)]])
     unbiased = random.all() or random.sum() >= _ENOUGH_RANDOM
