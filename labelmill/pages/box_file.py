@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from labelmill.errors import LabelmillError
@@ -16,7 +17,11 @@ from labelmill.storage import files
 from labelmill.storage.answers import DrawnBox
 from labelmill.storage.locks import editing
 from labelmill.storage.sources.coco import check_classes, id_text, is_crowd, parse_coco, read_json
-from labelmill.storage.sources.sidecars import whole_number
+from labelmill.storage.sources.sidecars import spelling, whole_number
+from labelmill.storage.samples import Sample
+from labelmill.tasks.ground.objects.class_list import ListedClass
+from labelmill.tasks.ground.objects.examples import LabelledImage
+from labelmill.tasks.metrics.objects import Objects
 
 FORMAT = 1
 _MARK = {"drawn_with": "labelmill", "format": FORMAT}  # not an export's, or the next export could replace the file
@@ -48,6 +53,15 @@ class Entry(BaseModel):
     @property
     def finished(self) -> bool:
         return self.done and all(box.name for box in self.boxes)
+
+    def example(self, classes: Sequence[ListedClass]) -> LabelledImage:
+        """Boxes of classes that are no longer listed are left out."""
+        indices = {spelt(one.name): index for spelt in (spelling, str) for index, one in enumerate(classes)}
+        kinds = (indices.get(box.name, indices.get(spelling(box.name))) for box in self.boxes)
+        objects = Objects.of([(box.box, kind, box.crowd) for box, kind in zip(self.boxes, kinds) if kind is not None])
+        corners = (objects.corners / ([self.width, self.height] * 2)).clip(0, 1)
+        known = np.array([one.name not in self.unlabelled for one in classes])
+        return LabelledImage(Sample(self.file_name), self.crc32 or 0, objects._replace(corners=corners), known, self.chosen)
 
 
 class BoxFile:

@@ -1,6 +1,7 @@
 """The thread that renews a class list's fit as images are finished, and finds the boxes of the images to come."""
 
 import threading
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,6 @@ from labelmill.pages.box_file import Entry
 from labelmill.pages.offers import Offer, drawn_boxes
 from labelmill.storage import files, images
 from labelmill.storage.answers import DrawnBox
-from labelmill.tasks.ground.objects.examples import labelled_by_hand
 from labelmill.tasks.ground.objects.live import LiveFit
 from labelmill.tasks.ground.objects.saved import SavedRun
 from labelmill.tasks.ground.objects.teach import most_examples
@@ -18,6 +18,7 @@ from labelmill.tasks.ground.objects.teach import most_examples
 if TYPE_CHECKING:
     from labelmill.models.objects.encoder import Encoder, Encoding
     from labelmill.models.objects.finder import Finder
+    from labelmill.models.objects.head import Head
 
 Finished = list[tuple[Offer, Entry]]
 
@@ -26,12 +27,13 @@ class Tutor:
     """Its public methods return at once, with whatever is ready."""
 
     def __init__(self, run: SavedRun, fit: LiveFit) -> None:
-        self._run, self._first_fit, self._fit = run, fit, fit
+        self._run, self._fit = run, fit
+        self._renewal: Iterator[LiveFit] | None = None  # while its cross-validation is yet to come
         self._finished: Finished = []
         self._learnt: Finished = []
         self._coming: list[Offer] = []
         self._encodings: dict[Offer, Encoding | None] = {}  # None if it cannot be read
-        self._found: dict[Offer, tuple[LiveFit, list[DrawnBox]]] = {}
+        self._found: dict[Offer, tuple[Head | None, list[DrawnBox]]] = {}  # the boxes, and what found them
         self._loaded, self._problem, self._woken = False, "", threading.Event()
         threading.Thread(target=self._work, daemon=True).start()
 
@@ -50,7 +52,8 @@ class Tutor:
         return found[1] if (found := self._found.get(offer)) else offer.boxes
 
     def status(self) -> dict[str, Any]:
-        state = "loading" if not self._loaded else "fitting" if self._learnt != self._finished else "ready"
+        work = {"loading": not self._loaded, "fitting": self._learnt != self._finished, "measuring": self._renewal}
+        state = next((name for name, pending in work.items() if pending), "ready")
         measured = {"learnt": len(self._learnt), "quality": self._fit.quality if len(self._learnt) > 1 else None}
         return measured | {"state": "failed" if self._problem else state, "problem": self._problem}
 
@@ -74,49 +77,43 @@ class Tutor:
         finished, coming = self._finished, self._coming
         needed = [*(offer for offer, _ in finished), *coming]
         self._encodings = {offer: self._encodings[offer] for offer in needed if offer in self._encodings}
+        stale = [offer for offer in coming if offer not in self._found or self._found[offer][0] is not self._fit.head]
         if unseen := [offer for offer, _ in finished if offer not in self._encodings]:
-            self._encode(unseen[0])
+            self._encoded(unseen[0])
         elif finished != self._learnt:
-            self._fit = self._fitted(finished)
-            for offer in self._coming[:1]:
-                self._find(offer)
-            self._learnt = finished
-        elif stale := [offer for offer in coming if self._found.get(offer, [None])[0] is not self._fit]:
-            if stale[0] not in self._encodings:
-                self._encode(stale[0])
-            self._find(stale[0])
+            self._renewal = self._renewed(finished)
+            self._fit, self._learnt = next(self._renewal), finished
+        elif stale and (stale[0] is coming[0] or not self._renewal):
+            self._found[stale[0]] = self._fit.head, self._boxes(stale[0])
+        elif self._renewal:
+            self._fit, self._renewal = next(self._renewal, self._fit), None
         else:
             return False
         return True
 
-    def _encode(self, offer: Offer) -> None:
-        encoder, finder = self._models
-        try:
-            picture = images.decode_for(offer.locate().data, encoder.side).picture
-            [self._encodings[offer]] = encoder([encoder.views(picture)], finder.prompts)
-        except BadSample, files.StoreUnavailable:
-            self._encodings[offer] = None
+    def _encoded(self, offer: Offer) -> Encoding | None:
+        if offer not in self._encodings:
+            encoder, finder = self._models
+            try:
+                picture = images.decode_for(offer.locate().data, encoder.side).picture
+                [self._encodings[offer]] = encoder([encoder.views(picture)], finder.prompts)
+            except BadSample, files.StoreUnavailable:
+                self._encodings[offer] = None
+        return self._encodings[offer]
 
-    def _fitted(self, finished: Finished) -> LiveFit:
+    def _renewed(self, finished: Finished) -> Iterator[LiveFit]:
         encodings, examples, classes = [], [], self._run.classes
         for offer, entry in finished:
             if encoding := self._encodings[offer]:
-                size = entry.width, entry.height
                 encodings.append(encoding)
-                examples.append(
-                    labelled_by_hand(entry.crc32 or 0, size, entry.boxes, classes, entry.unlabelled, entry.chosen)
-                )
-        if not examples:
-            return self._first_fit
-        return LiveFit.of(self._models[1], self._first_fit.scoring.naming, classes, encodings, examples)
+                examples.append(entry.example(classes))
+        return self._fit.renewed(self._models[1], classes, encodings, examples)
 
-    def _find(self, offer: Offer) -> None:
-        if offer not in self._encodings:
-            return
-        fit, encoding, boxes = self._fit, self._encodings[offer], offer.boxes
-        # The run's own boxes stand until there is something better. A fit to examples cannot do without its head.
-        if encoding and (fit.head or not (boxes or fit.scoring.trust)):
-            _, (_, checksum), size = offer.facts
-            [found] = fit.boxes(Crowd.of([self._models[1](encoding, fit.head)], [checksum]))
-            boxes = drawn_boxes(found, self._run, size)
-        self._found[offer] = fit, boxes
+    def _boxes(self, offer: Offer) -> list[DrawnBox]:
+        """The run's own stand until there is a head. A run's trust in its examples is no use without theirs."""
+        fit, encoding = self._fit, self._encoded(offer)
+        if not encoding or (not fit.head and (offer.boxes or fit.scoring.trust)):
+            return offer.boxes
+        _, (_, checksum), size = offer.facts
+        [found] = fit.boxes(Crowd.of([self._models[1](encoding, fit.head)], [checksum]))
+        return drawn_boxes(found, self._run, size)

@@ -1,7 +1,6 @@
 """Fit a head to labelled images. No gradient passes through a network, so it takes seconds."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,26 +45,27 @@ class Lesson(NamedTuple):
 
 class Taught(NamedTuple):
     head: Head
-    held_out: list[Head | None]  # for each lesson, a head that was fitted without it
+    held_out: Callable[[], list[Head | None]]  # fits a head for each lesson, without it
 
 
 def teach(lessons: Sequence[Lesson]) -> Taught:
-    folds = torch.arange(len(lessons), device=lessons[0].corners.device) % FOLDS
-    left_out = [*range(min(FOLDS, len(lessons)) if len(lessons) > 1 else 0), -1]
+    folds = [number % FOLDS for number in range(len(lessons))]
+    left_out = range(min(FOLDS, len(lessons)) if len(lessons) > 1 else 0)
 
-    def fit_each(fit: Callable[..., Linear], parts: Sequence[tuple[Tensor, ...]]) -> dict[int, Linear]:
-        owners = folds.repeat_interleave(folds.new_tensor([len(part[0]) for part in parts]))
-        columns = list(map(torch.cat, zip(*parts)))
-        return {fold: fit(*(column[owners != fold] for column in columns)) for fold in left_out}
+    def without(fold: int, parts: Sequence[tuple[Tensor, ...]]) -> Iterator[Tensor]:
+        return map(torch.cat, zip(*(part for part, own in zip(parts, folds) if own != fold)))
 
-    movers = fit_each(_fit_mover, list(map(_moves_to_learn, lessons)))
+    moves = list(map(_moves_to_learn, lessons))
+    movers = {fold: _fit_mover(*without(fold, moves)) for fold in (*left_out, -1)}
     # The classifier learns from boxes that are moved as a new image's would be.
     quota = int(np.clip(_ROWS // len(lessons), *_ROWS_PER_IMAGE))
-    rows = [_boxes_to_learn(one, movers.get(fold, movers[-1]), quota) for one, fold in zip(lessons, folds.tolist())]
+    rows = [_boxes_to_learn(one, movers.get(fold, movers[-1]), quota) for one, fold in zip(lessons, folds)]
     widths, parts = zip(*rows)
-    classifiers = fit_each(partial(_fit_classifier, widths[0]), parts)
-    heads = {fold: Head(movers[fold], classifiers[fold]) for fold in left_out}
-    return Taught(heads[-1], [heads.get(fold) for fold in folds.tolist()])
+
+    def head(fold: int) -> Head:
+        return Head(movers[fold], _fit_classifier(widths[0], *without(fold, parts)))
+
+    return Taught(head(-1), lambda: list(map({fold: head(fold) for fold in left_out}.get, folds)))
 
 
 def _moves_to_learn(lesson: Lesson) -> tuple[Tensor, Tensor, Tensor]:

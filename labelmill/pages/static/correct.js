@@ -6,7 +6,7 @@ const POLL_MS = 500, NOTICE_MS = 2500, TOO_SOON_MS = 700;
 const BUTTONS = 30, NUDGE_PIXELS = 3, PAN_PIXELS = 80, ZOOM_STEP = 1.5, NEW_BOX_PIXELS = 80;
 const ARROWS = {ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1]};
 const PANS = {a: [-1, 0], d: [1, 0], w: [0, -1], s: [0, 1]};
-const FIT_STATES = {loading: "Loading the models\u2026", fitting: "Renewing the fit\u2026"};
+const FIT_STATES = {loading: "Loading the models\u2026", fitting: "Renewing the fit\u2026", measuring: "Measuring the F1\u2026"};
 
 const spelling = name => name.normalize().replaceAll("_", " ").trim().split(/\s+/).join(" ").toLowerCase();
 

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.settings.ground import GroundSettings
 from labelmill.storage import files
-from labelmill.storage.answers import DrawnBox
 from labelmill.storage.samples import Sample, fetch, from_table
 from labelmill.storage.sources.examples import Example, frame_of, load_image, sample_of
 from labelmill.storage.sources.options import ReadOptions
@@ -86,26 +85,6 @@ def read_examples(run: Run[GroundSettings], classes: list[ListedClass] | None, s
     found = files.prefetch_map(checked, table.to_pylist(), max(4, files.concurrency(url)))
     distinct = {(one.checksum, one.sample.size): one for one in found}
     return Examples([distinct[key] for key in sorted(distinct)], classes, part.version is None)
-
-
-def labelled_by_hand(
-    checksum: int,
-    size: tuple[int, int],
-    boxes: list[DrawnBox],
-    classes: list[ListedClass],
-    unlabelled: list[str],
-    chosen: bool,
-) -> LabelledImage:
-    """An image of the annotation page. Boxes of classes that are no longer listed are left out."""
-    indices = {spelling(one.name): index for index, one in enumerate(classes)} | {
-        one.name: index for index, one in enumerate(classes)
-    }
-    kinds = [indices.get(box.name, indices.get(spelling(box.name))) for box in boxes]
-    objects = Objects.of([(box.box, kind, box.crowd) for box, kind in zip(boxes, kinds) if kind is not None])
-    known = np.array([one.name not in unlabelled for one in classes])
-    return LabelledImage(
-        Sample(""), checksum, objects._replace(corners=(objects.corners / (size * 2)).clip(0, 1)), known, chosen
-    )
 
 
 def _labelled_image(example: Example, indices: dict[str, int], classes: int) -> LabelledImage:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from labelmill.models.objects.encoder import Encoding
     from labelmill.models.objects.finder import Finder
     from labelmill.models.objects.head import Head
+    from labelmill.models.objects.teaching import Taught
 
 LEARN = "Learn from the examples"
 _VERSION = 1  # raise it when the same examples would teach another head
@@ -55,10 +56,14 @@ def fit_head(
     finder: Finder, encodings: Sequence[Encoding], examples: Sequence[LabelledImage]
 ) -> tuple[Head, list[Candidates]]:
     """The head, and each example's held-out candidates."""
+    taught = taught_by(encodings, examples)
+    return taught.head, list(map(finder, encodings, taught.held_out()))
+
+
+def taught_by(encodings: Sequence[Encoding], examples: Sequence[LabelledImage]) -> Taught:
     from labelmill.models.objects.teaching import Lesson, teach
 
-    taught = teach([Lesson.of(encoding, *one.objects, one.known) for encoding, one in zip(encodings, examples)])
-    return taught.head, list(map(finder, encodings, taught.held_out))
+    return teach([Lesson.of(encoding, *one.objects, one.known) for encoding, one in zip(encodings, examples)])
 
 
 def _learn(stage: FindObjects, examples: list[LabelledImage], url: str) -> str | None:
