@@ -15,7 +15,7 @@ import pytest  # noqa: E402
 from labelmill.errors import LabelmillError  # noqa: E402
 from labelmill.flows.runtime.server import NO_TELEMETRY  # noqa: E402
 from labelmill.models.shared.weights import fetch_tokenizer, fetch_weights  # noqa: E402
-from tests.helpers import program, unavailable  # noqa: E402
+from tests.helpers import program, tiny_models, unavailable  # noqa: E402
 
 os.environ.update(NO_TELEMETRY)  # for the prefect command too
 
@@ -83,6 +83,11 @@ def tiny_backbones(tmp_path_factory):
     """The four real architectures, tiny and with random weights, by family."""
     families = ("dino", "dinov2", "registers", "dinov3")
     return {family: random_models().backbone(tmp_path_factory.mktemp(family), family) for family in families}
+
+
+@pytest.fixture
+def tiny(tiny_grounders, tiny_backbones, tiny_clip):
+    return tiny_models(tiny_grounders, tiny_backbones, tiny_clip)
 
 
 @pytest.fixture

@@ -158,7 +158,7 @@ def label_here(flow, source, output, pool=None, **sections):
     with ExitStack() as cleanup:
         cleanup.enter_context(mock.patch.dict(os.environ))
         for owner in (module.__name__, "labelmill.flows.runtime.define"):
-            cleanup.enter_context(mock.patch(f"{owner}.step", lambda title, function: function))
+            cleanup.enter_context(mock.patch(f"{owner}.step", lambda title, function: function, create=True))
         launch = Launch(None, pool=pool or OwnProcess())
         run = Run(flow, settings, launch, lambda *_: nullcontext(lambda count: None), cleanup)
         return inspect.getclosurevars(attempt).nonlocals["steps"](run)
@@ -217,3 +217,16 @@ class OwnProcess:
 
     def close(self):
         pass
+
+
+class NoWork(OwnProcess):
+    def map(self, *_):
+        raise AssertionError("a model was asked for")
+
+    call = map
+
+
+def tiny_models(grounders, backbones, clip):
+    """The settings of a class list, with random weights."""
+    models = {"grounder": {"model": grounders["owlv2"]}, "features": {"model": backbones["dinov2"]}}
+    return models | {"scorer": {"model": clip}, "run": {"precision": "float32"}}

@@ -16,26 +16,17 @@ from labelmill.storage.samples import Sample
 from labelmill.tasks.ground.objects.class_list import ListedClass
 from labelmill.tasks.ground.objects.decide import DECOY, DOUBTFUL, ObjectRules
 from labelmill.tasks.ground.objects.tiles import tiles_for
-from tests.helpers import OwnProcess, assert_accounts_for, label_here, photo, records
+from tests.helpers import NoWork, assert_accounts_for, label_here, photo, records
 
 CUP = [172, 18, 410, 305]  # in the photograph of coffee
 
 
-class NoWork(OwnProcess):
-    def map(self, *_):
-        raise AssertionError("a model was asked for")
-
-    call = map
 
 
 def ground(source, output, pool=None, **sections):
     return label_here("ground-captions", source, output, pool, **sections)
 
 
-@pytest.fixture
-def tiny(tiny_grounders, tiny_backbones, tiny_clip):
-    models = {"grounder": {"model": tiny_grounders["owlv2"]}, "features": {"model": tiny_backbones["dinov2"]}}
-    return models | {"scorer": {"model": tiny_clip}, "run": {"precision": "float32"}}
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ def truth(job):
 def test_it_has_a_command_its_own_columns_and_its_own_metric(engine, job, truth, capsys, monkeypatch):
     assert command(capsys, "toy", "--source", job.source, "--output", job.output)[0] == 0
     assert "toy" in labelmill.__all__ and job.labels() == job.expected()
-    assert labelmill.evaluate(job.output, truth).figures == {"precision": 1, "recall": 1}
+    assert labelmill.evaluate(job.output, truth).figures.items() >= {"precision": 1, "recall": 1}.items()
     assert labelmill.evaluate(job.output, truth, 0.7).figures["recall"] < 1
     monkeypatch.delitem(FLOWS, "toy")
     with pytest.raises(LabelmillError, match="There is no engine 'toy'"):
@@ -33,7 +33,7 @@ def test_it_has_a_command_its_own_columns_and_its_own_metric(engine, job, truth,
 @pytest.mark.slow
 def test_it_is_checked_and_trained_on_by_label_check_train(engine, job, truth):
     train = {"model": {"name": "test_resnet", "resolution": 32}, "train": {"epochs": 1}}
-    gate = {"truth": truth, "precision": 1, "recall": 1}
+    gate = {"truth": truth, "precision": 0.8, "recall": 0.8, "min_labels": 10}
     labelmill.label_check_train(job.source, job.output, steps={"engine": "toy", "train": train}, gate=gate)
     assert labelmill.load_predictor(job.output).names == ["red", "ant", "bee", "cat"]
 

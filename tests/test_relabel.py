@@ -163,16 +163,16 @@ def test_the_search_prefers_a_tau_that_finds_the_object(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_the_box_labeller_ranks_a_dragged_box_and_saves_the_choice(trained, page, tmp_path):
+def test_the_page_ranks_a_dragged_box_and_takes_a_word_on_suspects(trained, page, tmp_path):
     save(side_by_side(), tmp_path / "images/<b>pair.png")
-    arguments = ["annotate", trained[0] / "out", "--images", tmp_path / "images", "--output", tmp_path / "boxes.json"]
+    arguments = ["annotate", shutil.copytree(trained[0] / "out", tmp_path / "out"), "--images", tmp_path / "images", "--output", tmp_path / "boxes.json"]
     server = psutil.Popen([sys.executable, "-m", "labelmill", *arguments], stdout=subprocess.PIPE, text=True)
     try:
         url = server.stdout.readline().split()[1]
         assert listening_addresses(server) == {"127.0.0.1"}
         assert httpx.get(url.rsplit("/", 2)[0] + "/about").status_code == 404
         assert (
-            httpx.put(f"{url}images/0/boxes", json=[], headers={"Origin": "http://elsewhere.invalid"}).status_code
+            httpx.put(f"{url}images/0", json={}, headers={"Origin": "http://elsewhere.invalid"}).status_code
             == 403
         )
         page.goto(url)
@@ -184,13 +184,23 @@ def test_the_box_labeller_ranks_a_dragged_box_and_saves_the_choice(trained, page
             page.mouse.move(frame["x"] + (left + 0.4) * frame["width"], frame["y"] + 0.9 * frame["height"])
             page.mouse.up()
             page.get_by_role("button", name=f"1. {name}").click()
-            page.locator("#saved").get_by_text(name).wait_for()
+            page.get_by_text("Saved", exact=True).wait_for()
         page.reload()
-        page.get_by_role("button", name="Remove").first.click()
-        page.locator("#saved").get_by_text("cat").wait_for(state="detached")
+        page.get_by_role("button", name="Remove", exact=True).first.click()
+        page.keyboard.press("Enter")
+        page.get_by_text("1 image finished").wait_for()
+
+        page.click("#show-check")
+        page.select_option("#kind", "suspects")
+        page.get_by_role("button", name="Confirm").first.click()
+        page.locator(".tile input").nth(1).fill("Rocket")
+        page.keyboard.press("Enter")
+        page.get_by_text("Saved as Rocket").wait_for()
     finally:
         server.terminate()
         server.communicate()
+    said = json.loads((tmp_path / "out/answers.json").read_text())["images"]
+    assert [one["original"] for one in said if "original" in one] == [said[1]["id"].partition("/")[0], "rocket"]
     saved = COCO(tmp_path / "boxes.json")
     (box,) = saved.anns.values()
     assert saved.cats[box["category_id"]]["name"] == "coffee" and box["bbox"] == pytest.approx(
@@ -200,7 +210,7 @@ def test_the_box_labeller_ranks_a_dragged_box_and_saves_the_choice(trained, page
 
 @pytest.mark.slow
 def test_training_waits_for_labels_that_pass_the_gate(trained, tmp_path):
-    def run(present):
+    def run(present, least):
         boxes = [
             {"id": n, "image_id": 1, "category_id": name, "bbox": [0, 0, 240, 180]} for n, name in enumerate(present)
         ]
@@ -215,17 +225,17 @@ def test_training_waits_for_labels_that_pass_the_gate(trained, tmp_path):
         steps = {"label": label, "train": {"model": {"name": "test_resnet"}, "train": {"batch_size": 2}}}
         settings = {
             "steps": steps,
-            "gate": {"truth": tmp_path / "truth.json"},
+            "gate": {"truth": tmp_path / "truth.json", "precision": 0, "recall": 0, "min_labels": least},
             "train": {"epochs": 1},
             "run": QUICK["run"],
         }
         return labelmill.label_check_train(tmp_path / "source", tmp_path / "out", **settings)
 
     save(side_by_side(), tmp_path / "source/cat/pair.png")
-    with pytest.raises(LabelmillError, match=r"precision 0\.000 \(needs 0\.5\).*nothing was trained"):
-        run(["cat", "rocket"])
+    with pytest.raises(LabelmillError, match="nothing was trained.*scores only 1 of its labels"):
+        run(["cat", "coffee"], 30)
     assert not (tmp_path / "out/trained").exists()
-    run(["cat", "coffee"])
+    run(["cat", "coffee"], 1)
     (source,) = json.loads((tmp_path / "out/metrics.json").read_text())["lineage"]["sources"]
     assert (source["source"], source["version"], source["samples"]) == (
         str(tmp_path / "out/dataset/index-v1.json"),

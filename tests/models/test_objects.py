@@ -73,7 +73,7 @@ def test_a_head_is_fitted_whatever_its_examples_lack(kinds):
     lessons = list(map(lesson, kinds))
     taught, (proposals, patches, _) = teach(lessons), lessons[0].encoding
     assert all(tensor.isfinite().all() for tensor in taught.head.tensors().values())
-    assert [head is not None for head in taught.held_out] == [len(kinds) > 1] * len(kinds)
+    assert [head is not None for head in taught.held_out()] == [len(kinds) > 1] * len(kinds)
     if "full" in kinds:
         corners, logits = taught.head(proposals, RegionFeatures(patches))
         assert box_iou(corners, lessons[0].corners)[logits[:, 1].argmax()] > 0.5 and (logits[:, 0] == NEVER).all()

@@ -76,9 +76,9 @@ class Population(NamedTuple):
             sums = sums.reshape(GROUPS, classes, -1)
             return np.stack([np.delete(sums, group, 0).sum(0) for group in range(GROUPS)])
 
-        sums = of_other_groups(members @ _unit(appearance @ whitening))
+        sums = of_other_groups(members @ unit(appearance @ whitening))
         count = of_other_groups(members.sum(1)) ** 2 / (of_other_groups(members @ weights) + 1e-24)
-        prototypes = (_unit(sums) * count / (count + 2)).astype(np.float32)
+        prototypes = (unit(sums) * count / (count + 2)).astype(np.float32)
         return cls(traits, centre, whitening, prototypes)
 
     def describe(self, crowd: Crowd) -> Inputs:
@@ -93,7 +93,7 @@ class Population(NamedTuple):
     def _likeness(self, crowd: Crowd) -> np.ndarray:
         """The cosine with its class's prototype, and how far that lies under the nearest class's."""
         found, groups = crowd.candidates, crowd.groups()
-        unit, both = _unit((found.appearance - self.centre) @ self.whitening), np.zeros((2, len(groups)))
+        unit, both = unit((found.appearance - self.centre) @ self.whitening), np.zeros((2, len(groups)))
         for group in np.unique(groups):
             for places in np.array_split(members := np.flatnonzero(groups == group), 1 + len(members) // 4096):
                 cosines = unit[places] @ self.prototypes[group].T
@@ -102,5 +102,5 @@ class Population(NamedTuple):
         return both
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
