@@ -21,12 +21,8 @@ from tests.helpers import NoWork, assert_accounts_for, label_here, photo, record
 CUP = [172, 18, 410, 305]  # in the photograph of coffee
 
 
-
-
 def ground(source, output, pool=None, **sections):
     return label_here("ground-captions", source, output, pool, **sections)
-
-
 
 
 @pytest.mark.slow

@@ -165,16 +165,20 @@ def test_the_search_prefers_a_tau_that_finds_the_object(tmp_path, capsys):
 @pytest.mark.slow
 def test_the_page_ranks_a_dragged_box_and_takes_a_word_on_suspects(trained, page, tmp_path):
     save(side_by_side(), tmp_path / "images/<b>pair.png")
-    arguments = ["annotate", shutil.copytree(trained[0] / "out", tmp_path / "out"), "--images", tmp_path / "images", "--output", tmp_path / "boxes.json"]
+    arguments = [
+        "annotate",
+        shutil.copytree(trained[0] / "out", tmp_path / "out"),
+        "--images",
+        tmp_path / "images",
+        "--output",
+        tmp_path / "boxes.json",
+    ]
     server = psutil.Popen([sys.executable, "-m", "labelmill", *arguments], stdout=subprocess.PIPE, text=True)
     try:
         url = server.stdout.readline().split()[1]
         assert listening_addresses(server) == {"127.0.0.1"}
         assert httpx.get(url.rsplit("/", 2)[0] + "/about").status_code == 404
-        assert (
-            httpx.put(f"{url}images/0", json={}, headers={"Origin": "http://elsewhere.invalid"}).status_code
-            == 403
-        )
+        assert httpx.put(f"{url}images/0", json={}, headers={"Origin": "http://elsewhere.invalid"}).status_code == 403
         page.goto(url)
         page.get_by_text("<b>pair.png").wait_for()
         frame = page.locator("#picture").bounding_box()

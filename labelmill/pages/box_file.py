@@ -16,9 +16,9 @@ from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.answers import DrawnBox
 from labelmill.storage.locks import editing
+from labelmill.storage.samples import Sample
 from labelmill.storage.sources.coco import check_classes, id_text, is_crowd, parse_coco, read_json
 from labelmill.storage.sources.sidecars import spelling, whole_number
-from labelmill.storage.samples import Sample
 from labelmill.tasks.ground.objects.class_list import ListedClass
 from labelmill.tasks.ground.objects.examples import LabelledImage
 from labelmill.tasks.metrics.objects import Objects
@@ -61,7 +61,9 @@ class Entry(BaseModel):
         objects = Objects.of([(box.box, kind, box.crowd) for box, kind in zip(self.boxes, kinds) if kind is not None])
         corners = (objects.corners / ([self.width, self.height] * 2)).clip(0, 1)
         known = np.array([one.name not in self.unlabelled for one in classes])
-        return LabelledImage(Sample(self.file_name), self.crc32 or 0, objects._replace(corners=corners), known, self.chosen)
+        return LabelledImage(
+            Sample(self.file_name), self.crc32 or 0, objects._replace(corners=corners), known, self.chosen
+        )
 
 
 class BoxFile:

@@ -57,7 +57,9 @@ def test_an_answer_does_not_pass_to_another_picture_of_that_name(toy, serve, tmp
 
 
 def test_a_copy_of_a_dataset_without_its_source_or_its_draws_is_asked_the_same(toy, serve, tmp_path):
-    copy = shutil.copytree(tmp_path / "out", tmp_path / "copy", ignore=shutil.ignore_patterns("review", "plan", "cache"))
+    copy = shutil.copytree(
+        tmp_path / "out", tmp_path / "copy", ignore=shutil.ignore_patterns("review", "plan", "cache")
+    )
     toy(0.5)
     shutil.move(tmp_path / "source", tmp_path / "gone")
     grids = []
@@ -70,7 +72,12 @@ def test_a_copy_of_a_dataset_without_its_source_or_its_draws_is_asked_the_same(t
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("{", "is not JSON"), ("[]", "was not written by"), ('{"labelmill_answers": 2}', "Upgrade"), ('{"labelmill_answers": 1, "images": [{}]}', r"damaged at images\.0\.id")],
+    [
+        ("{", "is not JSON"),
+        ("[]", "was not written by"),
+        ('{"labelmill_answers": 2}', "Upgrade"),
+        ('{"labelmill_answers": 1, "images": [{}]}', r"damaged at images\.0\.id"),
+    ],
 )
 def test_damaged_answers_stop_a_run_before_any_work(toy, tmp_path, text, message):
     (tmp_path / "out/answers.json").write_text(text)
@@ -82,7 +89,9 @@ def test_damaged_answers_stop_a_run_before_any_work(toy, tmp_path, text, message
 def test_answers_of_format_1_are_read(toy, tmp_path):
     boxed = {"id": "bee/00001.jpg", "boxes": [{"name": "wing", "box": [1, 2, 9, 8], "crowd": False}]}
     images = [{"id": "ant/00000.jpg", "answers": [{"name": "red", "right": True}], "original": "cat"}, boxed]
-    (tmp_path / "out/answers.json").write_text(json.dumps({"labelmill_answers": 1, "images": images}, indent=2), "utf-8-sig")
+    (tmp_path / "out/answers.json").write_text(
+        json.dumps({"labelmill_answers": 1, "images": images}, indent=2), "utf-8-sig"
+    )
     toy(1)
     found, dataset = sources(tmp_path / "out"), labelmill.open_dataset(tmp_path / "out")
     assert [*found["ant/00000.jpg"].items()] == [("cat", "human"), ("red", "human")]
@@ -99,7 +108,10 @@ def test_answers_calibrate_the_scores_without_a_model(flow, serve, tiny_backbone
     make_source(tmp_path / "source", 45, side=48)
     for path in tmp_path.glob("source/*/*.jpg"):
         next(iter(random_models.photos(1))).rotate(7 * int(path.stem)).resize((72, 56)).save(path)
-    sections = {"scorer": {"model": random_models.clip(tmp_path / "siglip", siglip=True)}, "run": {"precision": "float32"}}
+    sections = {
+        "scorer": {"model": random_models.clip(tmp_path / "siglip", siglip=True)},
+        "run": {"precision": "float32"},
+    }
     if flow == "tag-images":
         sections |= {"vocabulary": {"fixed": "ant,bee"}, "clean": {"enabled": False}, "decide": {"threshold": 0}}
     else:
@@ -108,12 +120,22 @@ def test_answers_calibrate_the_scores_without_a_model(flow, serve, tiny_backbone
 
     def scores():
         rows = labelmill.open_dataset(tmp_path / "out").annotations()
-        return {row["id"]: sorted(one["score"] for one in (*row["dropped"], *row["regions" if flow != "tag-images" else "labels"])) for row in rows}
+        return {
+            row["id"]: sorted(
+                one["score"] for one in (*row["dropped"], *row["regions" if flow != "tag-images" else "labels"])
+            )
+            for row in rows
+        }
 
     label_here(flow, tmp_path / "source", tmp_path / "out", **sections)
     before, (asked, _) = scores(), answer(serve(tmp_path / "out"), lambda label: True, 2)
     summary = label_here(flow, tmp_path / "source", tmp_path / "out", NoWork(), **sections)
-    others = [pair for name, own in scores().items() if all(one["id"] != name for one in asked) for pair in zip(before[name], own)]
+    others = [
+        pair
+        for name, own in scores().items()
+        if all(one["id"] != name for one in asked)
+        for pair in zip(before[name], own)
+    ]
     assert f"calibrated on {len(asked)} answers" in summary.basis and summary.quality["precision"][1] == 1
     assert all(new >= old for old, new in others) and any(new > old + 0.1 for old, new in others)
 
@@ -126,23 +148,39 @@ def test_answers_about_boxes_outlive_the_model(serve, tiny, tiny_grounders, tmp_
 
     def boxes(**changed):
         label_here("ground-captions", tmp_path / "images", tmp_path / "out", **sections | changed)
-        return {(name, one["name"], *one["box"]): one.get("source") for name, own in records(tmp_path / "out").items() for one in own["regions"]}
+        return {
+            (name, one["name"], *one["box"]): one.get("source")
+            for name, own in records(tmp_path / "out").items()
+            for one in own["regions"]
+        }
 
     before = boxes()
     answer(serve(tmp_path / "out"), lambda label: label["name"] == "ring")
     said = json.loads((tmp_path / "out/answers.json").read_text())["images"]
-    right, wrong = ({(image["id"], one["name"], *one["box"]) for image in said for one in image["answers"] if one["right"] == kind} for kind in (True, False))
+    right, wrong = (
+        {(image["id"], one["name"], *one["box"]) for image in said for one in image["answers"] if one["right"] == kind}
+        for kind in (True, False)
+    )
     assert right and wrong and right | wrong <= before.keys() and wrong.isdisjoint(boxes(decide={"threshold": 0}))
     for changed in ({"decide": {"threshold": 1}}, {"grounder": {"model": tiny_grounders["grounding-dino"]}}):
         assert {box for box, source in boxes(**changed).items() if source == "human"} == right
 
 
 def region(name, left, **more):
-    return {"name": name, "index": ["cat", "dog"].index(name), "score": 0.6, "box": [left, 0, left + 10, 10], "span": [2, 5], "mask": None} | more
+    return {
+        "name": name,
+        "index": ["cat", "dog"].index(name),
+        "score": 0.6,
+        "box": [left, 0, left + 10, 10],
+        "span": [2, 5],
+        "mask": None,
+    } | more
 
 
 def overruled(regions, per_box=True, labels=(), **said):
-    return Overruling(Verdict([*labels], regions), {"cat": 0, "dog": 1}, per_box, True).by(AnsweredImage(id="a", **said))
+    return Overruling(Verdict([*labels], regions), {"cat": 0, "dog": 1}, per_box, True).by(
+        AnsweredImage(id="a", **said)
+    )
 
 
 def test_a_wrong_box_takes_only_its_near_copies_with_it():
@@ -162,5 +200,9 @@ def test_a_finished_image_has_the_persons_boxes_for_the_classes_that_they_knew()
 
 def test_a_region_that_the_person_leaves_keeps_its_mask_and_one_that_they_remove_takes_its_label():
     labels = [{"name": name, "source": "region"} for name in ("cat", "dog")]
-    found = overruled([region("cat", 0, mask="m"), region("dog", 20)], False, labels, boxes=[DrawnBox(name="cat", box=[0, 0, 10, 10])])
-    assert [(one["name"], one["source"]) for one in found.labels] == [("cat", "human")] and found.regions[0]["mask"] == "m"
+    found = overruled(
+        [region("cat", 0, mask="m"), region("dog", 20)], False, labels, boxes=[DrawnBox(name="cat", box=[0, 0, 10, 10])]
+    )
+    assert [(one["name"], one["source"]) for one in found.labels] == [("cat", "human")] and found.regions[0][
+        "mask"
+    ] == "m"

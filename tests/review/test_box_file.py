@@ -43,7 +43,11 @@ def test_only_finished_images_count_and_the_others_are_not_lost(toy, serve, tmp_
 def test_two_servers_on_one_file_keep_each_others_boxes(toy, serve, tmp_path):
     urls = [serve(tmp_path / "out") for _ in range(2)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda number: put(urls[number % 2], number % 3, [box("leg", number)]).raise_for_status(), range(18)))
+        list(
+            pool.map(
+                lambda number: put(urls[number % 2], number % 3, [box("leg", number)]).raise_for_status(), range(18)
+            )
+        )
     assert sorted(one["bbox"][0] for one in COCO(tmp_path / "boxes.json").anns.values()) == list(range(18))
 
 
@@ -58,7 +62,10 @@ def test_boxes_stay_with_their_picture_when_another_has_its_name(toy, serve, tmp
     assert shown(serve(tmp_path / "out", moved), 0) == ["leg"]
 
     def read():
-        return [(one["problem"] or one["url"], one["regions"][0]["name"]) for one in from_coco(str(tmp_path / "boxes.json"), None).examples]
+        return [
+            (one["problem"] or one["url"], one["regions"][0]["name"])
+            for one in from_coco(str(tmp_path / "boxes.json"), None).examples
+        ]
 
     assert read() == [(str(tmp_path / "first/a.jpg"), "leg"), (str(tmp_path / "images/a.jpg"), "wing")]
     shutil.rmtree(tmp_path / "first")
@@ -91,7 +98,10 @@ def test_a_file_of_0_3_0_goes_on(toy, serve, tmp_path):
     )
     assert shown(url := serve(tmp_path / "out", tmp_path / "source"), 0) == ["leg"]
     put(url, 0, [box("wing", 9)], done=None)
-    assert [image["file_name"] for image in COCO(path).imgs.values()] == ["ant/00003.jpg"] and categories(path) == ["leg", "wing"]
+    assert [image["file_name"] for image in COCO(path).imgs.values()] == ["ant/00003.jpg"] and categories(path) == [
+        "leg",
+        "wing",
+    ]
 
 
 def test_a_wrong_place_is_refused_at_the_start(toy, serve, tmp_path):

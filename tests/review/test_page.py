@@ -20,7 +20,10 @@ SIDE = 100
 def trial(tmp_path_factory, tiny_grounders, tiny_backbones, tiny_clip):
     """A trial with a class list, which finds nothing and publishes nothing."""
     make_shapes(folder := tmp_path_factory.mktemp("trial"), 8, side=SIDE)
-    sections = tiny_models(tiny_grounders, tiny_backbones, tiny_clip) | {"phrases": {"fixed": "ring,<b>block"}, "limit": 6}
+    sections = tiny_models(tiny_grounders, tiny_backbones, tiny_clip) | {
+        "phrases": {"fixed": "ring,<b>block"},
+        "limit": 6,
+    }
     sections["grounder"] |= {"floor": 0}
     with pytest.raises(LabelmillError, match="nothing was published"):
         label_here("ground-captions", folder / "images", folder / "out", decide={"threshold": 1}, **sections)
@@ -58,7 +61,11 @@ class Editor:
         """The boxes of all images, finished or not."""
         expect(self.page.locator("#saving")).to_have_text("Saved")
         coco = COCO(self.path)
-        finished = [(coco.cats[one["category_id"]]["name"], x, y, x + w, y + h) for one in coco.anns.values() for x, y, w, h in [one["bbox"]]]
+        finished = [
+            (coco.cats[one["category_id"]]["name"], x, y, x + w, y + h)
+            for one in coco.anns.values()
+            for x, y, w, h in [one["bbox"]]
+        ]
         others = [(one["name"], *one["box"]) for image in coco.dataset["unfinished"] for one in image["boxes"]]
         assert not self.errors
         return sorted((name, *map(round, box)) for name, *box in [*finished, *others])
@@ -190,5 +197,8 @@ def test_clicks_on_the_wrong_labels_give_the_precision(toy, serve, page, tmp_pat
     page.locator(".label").nth(1).click()
     page.locator("#send").dblclick(delay=400)
     expect(page.locator("#precision")).to_contain_text(f"Precision {17 / 19:.2f}")
-    said = {one["id"]: one["answers"][0]["right"] for one in json.loads((tmp_path / "out/answers.json").read_text())["images"]}
+    said = {
+        one["id"]: one["answers"][0]["right"]
+        for one in json.loads((tmp_path / "out/answers.json").read_text())["images"]
+    }
     assert said == {name: number not in (0, 2) for number, name in enumerate(ids) if number != 3}

@@ -20,8 +20,13 @@ class World:
         random, self.records, self.right = np.random.default_rng(seed), {}, {}
         for name in (f"{seed}/{number}" for number in range(images)):
             scores, bad = random.uniform(0.2, 1, 3), random.random() < 0.2
-            self.records[name] = [{"name": one, "score": score, "source": "region"} for one, score in zip(NAMES, scores)]
-            self.right |= {(name, one): not bad and random.random() < score * (0.3 if one == "fox" else 1) for one, score in zip(NAMES, scores)}
+            self.records[name] = [
+                {"name": one, "score": score, "source": "region"} for one, score in zip(NAMES, scores)
+            ]
+            self.right |= {
+                (name, one): not bad and random.random() < score * (0.3 if one == "fox" else 1)
+                for one, score in zip(NAMES, scores)
+            }
 
     def draws(self, threshold=0.5):
         lottery = Lottery(False, None, threshold)

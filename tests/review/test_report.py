@@ -24,7 +24,9 @@ def sample(tmp_path):
     def make(number, labels=(), dropped=(), **more):
         boxed = [{"box": [10, 20, 150, 140]} | one for one in labels]
         record = {"width": 300, "height": 200, "captions": [], "labels": boxed, "regions": boxed} | more
-        return LabelledSample(Sample(str(number), str(path), path.stat().st_size), None, record, [{"box": None} | one for one in dropped])
+        return LabelledSample(
+            Sample(str(number), str(path), path.stat().st_size), None, record, [{"box": None} | one for one in dropped]
+        )
 
     return make
 

@@ -49,11 +49,15 @@ def teaching_order(seen: Sightings, count: int, taken: Sequence[int] = ()) -> It
 
 
 def _coverage(seen: Sightings, count: int) -> tuple[np.ndarray, np.ndarray]:
-    images, classes, chances, looks = (field[np.argsort(-seen.chances, kind="stable")[:_MOST_SIGHTINGS]] for field in seen)
+    images, classes, chances, looks = (
+        field[np.argsort(-seen.chances, kind="stable")[:_MOST_SIGHTINGS]] for field in seen
+    )
     weights = np.zeros((count, len(images)), np.float32)
     weights[images, np.arange(len(images))] = chances**2
     likeness = np.sqrt(weights @ (looks @ looks.T).clip(0) ** 4) * (weights == 0) / _HALF_TAUGHT
     demand = chances**2 / np.sqrt(weights.sum(1)[images] + 0.1)
     objects = weights @ (classes[:, None] == np.unique(classes))
     common = np.sqrt(objects.sum(0))
-    return np.hstack([likeness, np.sqrt(objects + 0.01) - 0.1]), np.hstack([demand / demand.sum(), common / common.sum()])
+    return np.hstack([likeness, np.sqrt(objects + 0.01) - 0.1]), np.hstack(
+        [demand / demand.sum(), common / common.sum()]
+    )

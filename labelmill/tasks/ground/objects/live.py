@@ -34,7 +34,11 @@ class LiveFit(NamedTuple):
         return cls(scoring, np.array([THRESHOLD if one.threshold is None else one.threshold for one in classes]))
 
     def renewed(
-        self, finder: Finder, classes: Sequence[ListedClass], encodings: Sequence[Encoding], examples: Sequence[LabelledImage]
+        self,
+        finder: Finder,
+        classes: Sequence[ListedClass],
+        encodings: Sequence[Encoding],
+        examples: Sequence[LabelledImage],
     ) -> Iterator[LiveFit]:
         """First the new head with this fit's trust in it, which is quick; then the cross-validated fit, as a run's."""
         names, shown = self.scoring.naming, sum(one.objects.counts(len(classes)) * one.known for one in examples)
