@@ -1,6 +1,6 @@
 """Time the annotation page in Chromium, with the truth standing in for a user who takes PAUSE seconds per image.
 
-    python -m benchmarks.annotate OUTPUT TRUTH [IMAGES [PAUSE]]    # OUTPUT is of a class list. It gains answers.
+python -m benchmarks.annotate OUTPUT TRUTH [IMAGES [PAUSE]]    # OUTPUT is of a class list. It gains answers.
 """
 
 import json
@@ -24,10 +24,15 @@ _NEXT = """async () => {
 
 def true_boxes(truth):
     content = json.loads(Path(truth).read_text())
-    names, boxes = {one["id"]: one["name"] for one in content["categories"]}, {one["id"]: [] for one in content["images"]}
+    names, boxes = (
+        {one["id"]: one["name"] for one in content["categories"]},
+        {one["id"]: [] for one in content["images"]},
+    )
     for one in content["annotations"]:
         left, top, width, height = one["bbox"]
-        boxes[one["image_id"]].append({"name": names[one["category_id"]], "box": [left, top, left + width, top + height]})
+        boxes[one["image_id"]].append(
+            {"name": names[one["category_id"]], "box": [left, top, left + width, top + height]}
+        )
     return {one["file_name"]: boxes[one["id"]] for one in content["images"]}
 
 
@@ -46,14 +51,20 @@ def main(output, truth, images=10, pause=15):
         try:
             page.goto(url := server.stdout.readline().split()[1])
             page.locator("#picture").wait_for()
-            print(f"Open after {time.perf_counter() - started:.1f} s; models after {seconds_until(url, ['ready'], started):.1f} s")
+            print(f"Open after {time.perf_counter() - started:.1f} s")
+            print(f"Models loaded after {seconds_until(url, ['ready'], started):.1f} s")
             for place in range(int(images)):
                 true = boxes[page.inner_text("#name")]
                 httpx.put(f"{url}images/{place}", json={"boxes": true, "added": true, "removed": []}).raise_for_status()
                 time.sleep(float(pause))
                 started, shown = time.perf_counter(), page.evaluate(_NEXT)
-                renewed, measured = (seconds_until(url, states, started) for states in (["measuring", "ready"], ["ready"]))
-                print(f"{place + 1}: next image {shown:.0f} ms, renewed fit {renewed:.1f} s, its F1 {measured:.1f} s", flush=True)
+                renewed, measured = (
+                    seconds_until(url, states, started) for states in (["measuring", "ready"], ["ready"])
+                )
+                print(
+                    f"{place + 1}: next image {shown:.0f} ms, renewed fit {renewed:.1f} s, its F1 {measured:.1f} s",
+                    flush=True,
+                )
         finally:
             server.terminate()
             server.communicate()

@@ -236,7 +236,7 @@ def test_training_waits_for_labels_that_pass_the_gate(trained, tmp_path):
         return labelmill.label_check_train(tmp_path / "source", tmp_path / "out", **settings)
 
     save(side_by_side(), tmp_path / "source/cat/pair.png")
-    with pytest.raises(LabelmillError, match="nothing was trained.*scores only 1 of its labels"):
+    with pytest.raises(LabelmillError, match=r"nothing was trained.*scores only 1 of its labels"):
         run(["cat", "coffee"], 30)
     assert not (tmp_path / "out/trained").exists()
     run(["cat", "coffee"], 1)

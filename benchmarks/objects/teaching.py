@@ -36,18 +36,24 @@ class Bench:
         self.domain, self.tiles, self.every = domain, tiles, range(len(domain.images))
         self.classes = list(map(ListedClass.named, domain.classes))
         self.finder = Finder(scorer(), [one.prompts for one in self.classes])
-        self.truth = [domain.truth[name]._replace(corners=domain.truth[name].corners.clip(0, 1)) for name in domain.images]
+        self.truth = [
+            domain.truth[name]._replace(corners=domain.truth[name].corners.clip(0, 1)) for name in domain.images
+        ]
         self.by_name = cache(lambda number: self.finder(self.encoding(number)))
 
     def encoding(self, number):
         return self.domain.encoding(self.domain.images[number], self.tiles, self.domain.classes)
 
     def crowd(self, numbers, head=None):
-        return Crowd.of([self.finder(self.encoding(one), head) if head else self.by_name(one) for one in numbers], numbers)
+        return Crowd.of(
+            [self.finder(self.encoding(one), head) if head else self.by_name(one) for one in numbers], numbers
+        )
 
     def trial(self, offered):
         """The fit by the names alone, and the order in which the page would show the images."""
-        names = Naming.fit(nearest_calibration("ground-captions", MODELS).weights, crowd := self.crowd(offered), len(self.classes))
+        names = Naming.fit(
+            nearest_calibration("ground-captions", MODELS).weights, crowd := self.crowd(offered), len(self.classes)
+        )
         order = teaching_order(sightings_of(crowd, names), len(offered))
         return LiveFit.without_examples(Scoring(names, None), self.classes), (offered[number] for number, _ in order)
 
@@ -55,7 +61,9 @@ class Bench:
         return random.Random(draw).sample(self.every, int(0.7 * len(self.every)))
 
     def taught(self, fit, numbers):
-        examples = [LabelledImage(Sample(""), one, self.truth[one], np.ones(len(self.classes), bool)) for one in numbers]
+        examples = [
+            LabelledImage(Sample(""), one, self.truth[one], np.ones(len(self.classes), bool)) for one in numbers
+        ]
         return [*fit.renewed(self.finder, self.classes, list(map(self.encoding, numbers)), examples)][-1]
 
     def matched(self, fit, numbers):
@@ -63,7 +71,10 @@ class Bench:
             yield found, self.truth[number], self.truth[number].match(found.corners, found.classes)
 
     def f1(self, fit, numbers):
-        counts = [((own == RIGHT).sum(), (own != IGNORED).sum() + (~true.crowds).sum()) for _, true, own in self.matched(fit, numbers)]
+        counts = [
+            ((own == RIGHT).sum(), (own != IGNORED).sum() + (~true.crowds).sum())
+            for _, true, own in self.matched(fit, numbers)
+        ]
         return 2 * np.divide(*np.sum(counts, 0))
 
 
@@ -76,7 +87,10 @@ def order(bench, draws):
         others = [one for one in bench.every if one not in sets[0] + sets[2]]
         fits = [bench.taught(fit, numbers) for numbers in sets]
         rows.append([*(bench.f1(one, others) for one in fits), fits[0].quality["f1"][1]])
-        print("10 chosen {:.3f}, 10 random {:.3f}, 20 random {:.3f}; the page's estimate {:.3f}".format(*rows[-1]), flush=True)
+        print(
+            "10 chosen {:.3f}, 10 random {:.3f}, 20 random {:.3f}; the page's estimate {:.3f}".format(*rows[-1]),
+            flush=True,
+        )
     print("Means:", np.mean(rows, 0).round(3))
 
 
@@ -102,8 +116,14 @@ def intervals(bench, _):
     """100 answers about the names' boxes. The images get other ids in each draw, and so other labels are drawn."""
     fit, records, right = bench.trial([*bench.every])[0], [], {}
     for number, (found, _, outcomes) in enumerate(bench.matched(fit, [*bench.every])):
-        boxes = [(box, own == RIGHT) for box, own in zip((1000 * found.corners).round(2).tolist(), outcomes) if own != IGNORED]
-        records.append({"regions": [{"name": "", "score": 1, "box": box} for box, _ in boxes], "dropped": [], "labels": []})
+        boxes = [
+            (box, own == RIGHT)
+            for box, own in zip((1000 * found.corners).round(2).tolist(), outcomes)
+            if own != IGNORED
+        ]
+        records.append(
+            {"regions": [{"name": "", "score": 1, "box": box} for box, _ in boxes], "dropped": [], "labels": []}
+        )
         right |= {(number, *box): bool(own) for box, own in boxes}
     true, found = np.mean([*right.values()]), []
     for draw in range(500):
@@ -111,10 +131,13 @@ def intervals(bench, _):
         for number, record in enumerate(records):
             lottery.add(ImageRef(f"{draw}/{number}", number), record)
         for label in (draws := lottery.draws()).random[:100]:
-            answers.entry(label.image).answers.append(Answer(name="", box=label.box, right=right[label.image.size, *label.box]))
+            answers.entry(label.image).answers.append(
+                Answer(name="", box=label.box, right=right[label.image.size, *label.box])
+            )
         found.append(measure_precision(draws, draws.random, answers).interval)
     low, _, high = np.transpose(found)
-    print(f"{len(right)} boxes, precision {true:.3f}: held in {np.mean((low <= true) & (true <= high)):.1%}, {np.mean(high - low):.2f} wide")
+    held = np.mean((low <= true) & (true <= high))
+    print(f"{len(right)} boxes, precision {true:.3f}: held in {held:.1%}, {np.mean(high - low):.2f} wide")
 
 
 if __name__ == "__main__":

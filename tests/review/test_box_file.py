@@ -53,10 +53,11 @@ def test_two_servers_on_one_file_keep_each_others_boxes(toy, serve, tmp_path):
 
 def test_boxes_stay_with_their_picture_when_another_has_its_name(toy, serve, tmp_path):
     for folder, start in (("first", 0), ("images", 1)):
-        [name] = make_source(tmp_path / folder, 1, start, ["."])
+        make_source(tmp_path / folder, 1, start, ["."])
         next((tmp_path / folder).iterdir()).rename(tmp_path / folder / "a.jpg")
     put(serve(tmp_path / "out", tmp_path / "first"), 0, [box("leg")])
-    assert shown(other := serve(tmp_path / "out", tmp_path / "images"), 0) == []
+    other = serve(tmp_path / "out", tmp_path / "images")
+    assert shown(other, 0) == []
     put(other, 0, [box("wing")])
     moved = shutil.copytree(tmp_path / "first", tmp_path / "moved")
     assert shown(serve(tmp_path / "out", moved), 0) == ["leg"]
@@ -96,7 +97,8 @@ def test_a_file_of_0_3_0_goes_on(toy, serve, tmp_path):
         '"height": 24}], "annotations": [{"id": 1, "image_id": 1, "category_id": 2, "bbox": [1.5, 2, 8, 10], '
         '"area": 80, "iscrowd": 0}], "categories": [{"id": 1, "name": "ant"}, {"id": 2, "name": "leg"}]}'
     )
-    assert shown(url := serve(tmp_path / "out", tmp_path / "source"), 0) == ["leg"]
+    url = serve(tmp_path / "out", tmp_path / "source")
+    assert shown(url, 0) == ["leg"]
     put(url, 0, [box("wing", 9)], done=None)
     assert [image["file_name"] for image in COCO(path).imgs.values()] == ["ant/00003.jpg"] and categories(path) == [
         "leg",

@@ -70,7 +70,7 @@ def test_answers_serve_another_threshold_only_as_far_as_they_cover_it():
 
     assert holds(at(0.7), world.precision(0.7)) and at(0.7).answers < 100 and not at(0.7).unanswered
     assert holds(at(0.45), world.precision(0.45)) and at(0.45).unanswered
-    assert at(0.2) is None
+    assert holds(at(0.2), world.precision(0.2)) and at(0.2).interval[2] - at(0.2).interval[0] > 0.4
 
 
 def test_answers_about_one_class_say_nothing_of_the_dataset():
@@ -84,7 +84,7 @@ def test_with_many_answers_the_curve_is_a_logistic_regression():
     scores = random.uniform(0.5, 0.99, 5000)
     logits = np.log(scores / (1 - scores))[:, None]
     right = random.random(5000) < 1 / (1 + np.exp(1.5 - 0.7 * logits[:, 0]))
-    curve, oracle = fit_curve(scores.tolist(), right), LogisticRegression(C=1e6).fit(logits, right)
+    curve, oracle = fit_curve(scores.tolist(), right), LogisticRegression().fit(logits, right)
     assert list(map(curve, scores[:50])) == pytest.approx(oracle.predict_proba(logits[:50])[:, 1], abs=0.01)
 
 

@@ -24,7 +24,7 @@ class Sightings(NamedTuple):
 
 
 def sightings_of(crowd: Crowd, names: Naming) -> Sightings:
-    """Each image's likeliest candidates, as if every class were there: those that its name hardly finds need examples."""
+    """Each image's likeliest candidates, as if every class were there: one that is hard to find needs examples."""
     crowd = crowd.take(~crowd.candidates.taught)
     chances = sigmoid(names.logits(names.inputs(crowd), np.ones(1)))
     best = np.concatenate([own[np.argsort(-chances[own], kind="stable")[:_PER_IMAGE]] for own in crowd.by_image()])

@@ -93,10 +93,10 @@ class Population(NamedTuple):
     def _likeness(self, crowd: Crowd) -> np.ndarray:
         """The cosine with its class's prototype, and how far that lies under the nearest class's."""
         found, groups = crowd.candidates, crowd.groups()
-        unit, both = unit((found.appearance - self.centre) @ self.whitening), np.zeros((2, len(groups)))
+        looks, both = unit((found.appearance - self.centre) @ self.whitening), np.zeros((2, len(groups)))
         for group in np.unique(groups):
             for places in np.array_split(members := np.flatnonzero(groups == group), 1 + len(members) // 4096):
-                cosines = unit[places] @ self.prototypes[group].T
+                cosines = looks[places] @ self.prototypes[group].T
                 own = cosines[range(len(places)), found.classes[places]]
                 both[:, places] = own, own - cosines.max(1)
         return both
