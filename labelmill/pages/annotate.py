@@ -40,7 +40,7 @@ def annotate(dataset: str, folder: str | None, boxes: str, port: int) -> None:
 def application(output: Output, folder: str | None, boxes: str) -> FastAPI:
     app, draws = FastAPI(openapi_url=None), draws_of(output, output.dataset) if output.dataset is not None else None
     read_answers(output.folder)  # a damaged file is found before any work
-    app.include_router(correcting_routes(output, folder, boxes, draws and draws.listed))
+    app.include_router(correcting_routes(output, folder, boxes, draws.listed if draws else None))
     if output.dataset is not None and draws:
         app.include_router(checking_routes(output, output.dataset, draws))
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))

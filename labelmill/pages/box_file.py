@@ -124,7 +124,9 @@ class BoxFile:
                 unlabelled = filter(
                     None, (coco.categories.get(id_text(one)) for one in image.fields.get(_PARTLY_LABELLED, ()))
                 )
-                entries.append(Entry(**image.fields | {"done": True, "boxes": boxes, "unlabelled": [*unlabelled]}))
+                entries.append(
+                    Entry.model_validate(image.fields | {"done": True, "boxes": boxes, "unlabelled": [*unlabelled]})
+                )
             entries += map(Entry.model_validate, content.get(_UNFINISHED, ()))
         except ValidationError, KeyError, TypeError, ValueError:
             raise LabelmillError(

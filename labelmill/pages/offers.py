@@ -15,7 +15,7 @@ from labelmill.models.objects.population import Crowd
 from labelmill.pages.output import Located, Output, read_sample
 from labelmill.storage import files, images
 from labelmill.storage.answers import DrawnBox, ImageRef
-from labelmill.storage.cache import DamagedResult, read_result
+from labelmill.storage.cache import DamagedResult, Row, read_result
 from labelmill.storage.sources.examples import sample_of
 from labelmill.tasks.ground.objects.live import LiveFit
 from labelmill.tasks.ground.objects.saved import SavedRun
@@ -74,13 +74,13 @@ def offers_of_dataset(output: Output) -> Offers:
     for number, (image, record) in enumerate(output.records(_POOL)):
         boxes = [DrawnBox(name=one["name"], box=one["box"]) for one in record["regions"] if one["score"] >= least]
         offers.append(Offer(image.id, partial(output.locate, image), list(dict.fromkeys(boxes))))
-        seen += [(number, _direction(one["name"]), one["score"]) for one in record["regions"]]
+        seen += [(number, one["index"], one["score"], _direction(one["name"])) for one in record["regions"]]
     return Offers(offers, Sightings(*map(np.array, zip(*seen))) if seen else None)
 
 
 def offers_of_class_list(output: Output, run: SavedRun, fit: LiveFit) -> Offers:
     """From the run's cached candidates, which need no model."""
-    rows, shards = [], list(run.candidates.items())
+    rows, shards = list[Row](), list(run.candidates.items())
     for shard, url in shards:
         if len(rows) < _POOL:
             with suppress(DamagedResult):

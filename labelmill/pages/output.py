@@ -1,7 +1,7 @@
 """A labelling flow's output, as the page reads it: a few of its records, and any of its pictures."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from labelmill.errors import BadSample, LabelmillError
 from labelmill.storage import files
 from labelmill.storage.answers import ImageRef
-from labelmill.storage.dataset.index import index_url
+from labelmill.storage.dataset.index import FileEntry, index_url
 from labelmill.storage.dataset.reader import Dataset
 from labelmill.storage.dataset.records import Record
 from labelmill.storage.output import is_ours
@@ -54,7 +54,8 @@ class Output:
                 for sample in islice(self._shard(shard.name).values(), most // len(shards)):
                     yield ImageRef(sample.id, sample.size, shard=shard.name), {"regions": []}
             return
-        parts, each = self.dataset.index["annotations"], most
+        parts: Sequence[FileEntry] = self.dataset.index["annotations"]
+        each = most
         if len(self.dataset) > most:
             parts = spread_over(parts, _TABLES)
             each = most // len(parts)

@@ -105,15 +105,20 @@ def test_answers_of_format_1_are_read(toy, tmp_path):
 @pytest.mark.parametrize("flow", ["relabel-imagenet", "tag-images"])
 def test_answers_calibrate_the_scores_without_a_model(flow, serve, tiny_backbones, tiny_grounders, tmp_path):
     (tmp_path / "siglip").mkdir()
-    make_source(tmp_path / "source", 45, side=48)
+    make_source(tmp_path / "source", 30, side=48)
     for path in tmp_path.glob("source/*/*.jpg"):
         next(iter(random_models.photos(1))).rotate(7 * int(path.stem)).resize((72, 56)).save(path)
+        path.with_suffix(".txt").write_text("a dog")
     sections = {
         "scorer": {"model": random_models.clip(tmp_path / "siglip", siglip=True)},
         "run": {"precision": "float32"},
     }
     if flow == "tag-images":
-        sections |= {"vocabulary": {"fixed": "ant,bee"}, "clean": {"enabled": False}, "decide": {"threshold": 0}}
+        sections |= {
+            "vocabulary": {"fixed": "dog"},
+            "clean": {"grounder": tiny_grounders["owlv2"]},
+            "decide": {"threshold": 0},
+        }
     else:
         sections |= {"features": {"model": tiny_backbones["dinov2"], "size": 56}, "labeler": {"min_images": 99}}
         sections |= {"decide": {"threshold": 1e-4, "strategy": "hard", "add": "nothing"}}
@@ -128,7 +133,7 @@ def test_answers_calibrate_the_scores_without_a_model(flow, serve, tiny_backbone
         }
 
     label_here(flow, tmp_path / "source", tmp_path / "out", **sections)
-    before, (asked, _) = scores(), answer(serve(tmp_path / "out"), lambda label: True, 2)
+    before, (asked, _) = scores(), answer(serve(tmp_path / "out"), lambda label: True)
     summary = label_here(flow, tmp_path / "source", tmp_path / "out", NoWork(), **sections)
     others = [
         pair

@@ -84,13 +84,13 @@ def test_with_many_answers_the_curve_is_a_logistic_regression():
     scores = random.uniform(0.5, 0.99, 5000)
     logits = np.log(scores / (1 - scores))[:, None]
     right = random.random(5000) < 1 / (1 + np.exp(1.5 - 0.7 * logits[:, 0]))
-    curve, oracle = fit_curve(scores.tolist(), right), LogisticRegression().fit(logits, right)
+    curve, oracle = fit_curve([*zip(scores, right)]), LogisticRegression().fit(logits, right)
     assert list(map(curve, scores[:50])) == pytest.approx(oracle.predict_proba(logits[:50])[:, 1], abs=0.01)
 
 
 def test_the_curve_keeps_the_order_and_lifts_nothing_that_was_not_asked_about():
     scores = np.linspace(0.7, 0.99, 100).tolist()
-    generous, contrary = fit_curve(scores, [True] * 100), fit_curve(scores, [score < 0.8 for score in scores])
+    generous, contrary = (fit_curve([(score, score < least_wrong) for score in scores]) for least_wrong in (1, 0.8))
     assert generous(0.75) > 0.9 and (generous(0.65), generous(1.0)) == (0.65, 1.0)
     assert contrary(0.7) < contrary(0.8) < contrary(0.99) < 0.6
 

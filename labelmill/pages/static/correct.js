@@ -207,8 +207,13 @@ export function correctTab(about) {
   function key(event) {
     const {target} = event, name = event.key.length === 1 ? event.key.toLowerCase() : event.key;
     const typing = target === $("typed") || target === $("number");
-    if (typing && (name === "Escape" || name.startsWith("Page") || (name in ARROWS && !target.value && ARROWS[name][0]))) $("stage").focus();
-    else if (typing) return false;
+    if (typing) {
+      const sideways = ARROWS[name]?.[0] && !target.value;
+      if (!sideways && !["Escape", "PageUp", "PageDown"].includes(name)) return false;
+      $("typed").value = "";
+      $("stage").focus();
+      if (name === "Escape") return true;
+    }
     if (event.ctrlKey || event.metaKey) {
       if (name !== "z" && name !== "y") return false;
       draft?.[name === "y" || event.shiftKey ? "redo" : "undo"]();

@@ -58,13 +58,10 @@ def _calibrated(run: Run, decider: Decider, answered: list[tuple[AnsweredImage, 
         scored = [one for one in (*verdict.labels, *verdict.regions, *verdict.dropped) if 0 < one["score"] < 1]
         for answer in said.answers:
             if scores := [one["score"] for one in scored if one["name"] == answer.name]:
-                points.append((number % _FOLDS, max(scores), answer.right))
+                points.append((number % _FOLDS, (max(scores), answer.right)))
     if len(points) < FEWEST_ANSWERS:
         return decider
-    curve, *held_out = (
-        fit_curve(*([point[column] for point in points if point[0] != fold] for column in (1, 2)))
-        for fold in range(-1, _FOLDS)
-    )
+    curve, *held_out = (fit_curve([one for own, one in points if own != fold]) for fold in range(-1, _FOLDS))
     run.fitted["answers"]["calibration"] = curve._asdict()
     moves = " and ".join(f"{score} has become {curve(score):.2f}" for score in (0.7, 0.9))
     run.basis = f"Scores are calibrated on {len(points):,} answers about these images: {moves}."

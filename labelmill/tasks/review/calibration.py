@@ -31,11 +31,12 @@ class Curve(NamedTuple):
 UNCHANGED = Curve()
 
 
-def fit_curve(scores: Sequence[float], right: Sequence[bool]) -> Curve:
-    """Platt scaling, with the models' own scores as the prior."""
-    if not scores:
+def fit_curve(answers: Sequence[tuple[float, bool]]) -> Curve:
+    """Platt scaling of each score and whether it was right, with the models' own scores as the prior."""
+    if not answers:
         return UNCHANGED
-    logits, outcomes = logit(np.array(scores)), np.array(right, float)
+    scores, outcomes = np.array(answers, float).T
+    logits = logit(scores)
     features = np.stack([np.ones(len(logits)), logits - logits.mean()], 1)
     shift, tilt = fit_weights(features, outcomes, _SPREADS, logits)
     if tilt < _LEAST_SLOPE - 1:

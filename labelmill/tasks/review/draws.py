@@ -44,7 +44,9 @@ class Draws:
 
     def answer(self, label: Drawn, answers: Answers) -> Answer | None:
         said = answers.about(label.image)
-        return said and next((one for one in said.answers if (one.name, one.box) == self.question(label)), None)
+        return (
+            next((one for one in said.answers if (one.name, one.box) == self.question(label)), None) if said else None
+        )
 
     def to_bytes(self, index: Index) -> bytes:
         return json.dumps({"of": _stamp(index), **vars(self)}).encode()
@@ -91,7 +93,7 @@ class Lottery:
                 self._by_class.offer(name, rank, label)
             elif score >= self._threshold / 2:
                 self._left_out.offer(rank, label)
-        for label in record["labels"] if (suspicion := record.get("suspicion")) else ():
+        for label in record["labels"] if (suspicion := record.get("suspicion", 0)) else ():
             if label["source"] == "original":
                 self._suspects.offer(-suspicion, Drawn(image, label["name"], suspicion, None, record["likelier_label"]))
 

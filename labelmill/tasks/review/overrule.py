@@ -32,7 +32,7 @@ class Overruling:
                 self._judge_label(answer)
             elif not (finished or is_example):
                 self._judge_box(answer, answer.box)
-        if said.original in self._indices:
+        if said.original and said.original in self._indices:
             self._set_original(said.original)
         if self._per_box:
             self._follow_the_regions(surely_complete=finished and self._indices.keys() <= set(said.classes or ()))
