@@ -53,7 +53,7 @@ def correcting_routes(output: Output, folder: str | None, url: str, listed: list
     @routes.get("/images/{place}/picture")
     def picture(place: int = place_in_path) -> Response:
         data = (offer := bench.offer(place)).locate().data
-        if max(offer.facts[2]) <= _LARGEST_SIDE:
+        if max(offer.facts.size) <= _LARGEST_SIDE:
             return jpeg_response(images.stored_jpeg(data))
         shown = images.decode_for(data, _LARGEST_SIDE // 3).picture
         shown.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
@@ -75,13 +75,11 @@ def _set_up(output: Output, folder: str | None, url: str, listed: list[str] | No
         file = BoxFile(url, classes, [] if files.describe(url) else [*_entries_of_examples(run)])
         fit = LiveFit.without_examples(Fit.from_bytes(files.read(run.fit)).scoring, run.classes)
         offers = offers or offers_of_class_list(output, run, fit)
-        return Workbench(offers, file, classes, True, output.folder, Tutor(run, fit), bool(folder)), None
+        return Workbench(offers, file, classes, True, output.folder, Tutor(run, fit)), None
     classes = dataset.classes if dataset else []
     relabelled = dataset if dataset and "labeler" in dataset.index["lineage"]["fitted"] else None
     file = BoxFile(url, classes if relabelled else ())
-    bench = Workbench(
-        offers or offers_of_dataset(output), file, classes, listed is not None, output.folder, None, bool(folder)
-    )
+    bench = Workbench(offers or offers_of_dataset(output), file, classes, listed is not None, output.folder, None)
     return bench, Ranker(relabelled) if relabelled else None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,12 @@ from labelmill.tasks.predict.command import named_images
 _POOL, _SHARDS_OF_A_LARGE_RUN = 640, 3
 
 
+class Facts(NamedTuple):
+    located: Located  # without its bytes
+    key: tuple[int, int]  # their number and checksum
+    size: tuple[int, int]
+
+
 @dataclass(eq=False)
 class Offer:
     id: str
@@ -33,17 +40,17 @@ class Offer:
     chosen: bool = False
 
     @cached_property
-    def facts(self) -> tuple[Located, tuple[int, int], tuple[int, int]]:
-        """Where it is, without its bytes; those bytes' size and checksum; and its width and height."""
+    def facts(self) -> Facts:
         found = self.locate()
         key = len(found.data), zlib.crc32(found.data)
-        return found._replace(data=b""), key, images.decode_for(found.data, 64).size
+        return Facts(found._replace(data=b""), key, images.decode_for(found.data, 64).size)
 
 
 @dataclass
 class Offers:
     images: list[Offer]
     sightings: Sightings | None = None  # without them, the images come in their own order
+    of_a_folder: bool = False
 
     def in_order(self, taken: Sequence[Offer]) -> Iterator[Offer]:
         """Those that follow the ones that are `taken`."""
@@ -64,7 +71,7 @@ def offers_of_folder(folder: str) -> Offers:
     samples = (
         sample_of(one | {"id": one["id"].removeprefix(f"{folder.rstrip('/')}/")}) for one in named_images([folder])
     )
-    return Offers([Offer(sample.id, partial(read_sample, sample)) for sample in samples])
+    return Offers([Offer(sample.id, partial(read_sample, sample)) for sample in samples], of_a_folder=True)
 
 
 def offers_of_dataset(output: Output) -> Offers:

@@ -38,7 +38,7 @@ class Ranker:
         return classifier.cells([classifier.prepare(picture)])[0]
 
     def _rank(self, offer: Offer, box: Sequence[float]) -> list[dict[str, Any]]:
-        classifier, (_, _, size) = self._classifier.result(), offer.facts
+        classifier, size = self._classifier.result(), offer.facts.size
         fractions = [min(1, max(0, edge / side)) for edge, side in zip(box, size * 2)]
         best = (
             classifier.judge_box(self._cells(offer), fractions, offer.id)

@@ -114,6 +114,5 @@ class Tutor:
         fit, encoding = self._fit, self._encoded(offer)
         if not encoding or (not fit.head and (offer.boxes or fit.scoring.trust)):
             return offer.boxes
-        _, (_, checksum), size = offer.facts
-        [found] = fit.boxes(Crowd.of([self._models[1](encoding, fit.head)], [checksum]))
-        return drawn_boxes(found, self._run, size)
+        [found] = fit.boxes(Crowd.of([self._models[1](encoding, fit.head)], [offer.facts.key[1]]))
+        return drawn_boxes(found, self._run, offer.facts.size)

@@ -38,18 +38,17 @@ class Workbench:
         listed: bool,
         answers: str,
         tutor: Tutor | None,
-        own_folder: bool,
     ) -> None:
         """With `listed`, there can be no other classes. `answers` is the output that is told of finished images."""
         self.file, self.classes, self.listed, self.tutor, self._answers = file, classes, listed, tutor, answers
-        self._offers, self._lock = offers, threading.RLock()
+        self._lock = threading.RLock()
         self._spellings = {spelling(name): name for name in reversed(classes)} | {name: name for name in classes}
         self._by_key: dict[Key, Offer] = {}
         self._by_id = {offer.id: offer for offer in offers.images}
         begun = {self._offer_of(entry): entry for entry in file.entries().values()}
         offered = set(offers.images)
         # The file's other pictures are not shown among those of a folder, where they might be taken for them.
-        self._order = [offer for offer in begun if offer in offered or (not own_folder and begun[offer].path)]
+        self._order = [offer for offer in begun if offer in offered or (not offers.of_a_folder and begun[offer].path)]
         self._rest, self.count = offers.in_order([*self._order]), len(offered | set(self._order))
         unfinished = (
             place for place, offer in enumerate(self._order) if offer in offered and not begun[offer].finished
@@ -67,10 +66,11 @@ class Workbench:
         if self.tutor:
             self.tutor.expect([*map(self.offer, range(place, min(self.count, place + 1 + _AHEAD)))])
         entry = self.file.entries().get(self._key(offer))
-        boxes = self._spelt(entry.boxes) if entry else self.tutor.boxes(offer) if self.tutor else offer.boxes
+        suggested = self.tutor.boxes(offer) if self.tutor else offer.boxes
+        boxes = self._spelt(entry.boxes) if entry else [box for box in suggested if _fits(box, offer.facts.size)]
         return {
             "id": offer.id,
-            "size": offer.facts[2],
+            "size": offer.facts.size,
             "boxes": boxes,
             "saved": bool(entry),
             "done": bool(entry and entry.done),
@@ -78,22 +78,17 @@ class Workbench:
 
     def save(self, place: int, change: Change) -> dict[str, Any]:
         offer = self.offer(place)
-        found, (size, checksum), (width, height) = offer.facts
+        found, key, (width, height) = offer.facts
         shown, added, removed = map(self._spelt, (change.boxes, change.added, change.removed))
         blank = Entry(file_name=offer.id, width=width, height=height, chosen=offer.chosen, boxes=shown)
         with self.file.changing(self._key(offer), blank) as entry:
             saved, was_finished = self._spelt(entry.boxes), entry.finished
-            self._check([box for box in added if box not in saved] + (shown if entry is blank else []), width, height)
+            self._check([box for box in added if entry is blank or box not in saved], offer.facts.size)
             kept = [box for box in shown if box in saved or box in added]
             entry.boxes = list(dict.fromkeys([*kept, *(box for box in saved if box not in removed)]))
             if change.done is not None:
                 entry.done, entry.unlabelled = change.done, []
-            entry.file_size, entry.crc32, entry.path, entry.offset = (
-                size,
-                checksum,
-                found.sample.url,
-                found.sample.offset,
-            )
+            (entry.file_size, entry.crc32), entry.path, entry.offset = key, found.sample.url, found.sample.offset
             self._by_key[entry.key] = offer
         warning = self._tell_the_output(found, entry.key) if entry.finished or was_finished else ""
         return {"boxes": entry.boxes, "done": entry.done, "warning": warning, "status": self.status()}
@@ -141,10 +136,14 @@ class Workbench:
 
         return [box.model_copy(update={"name": name_of(box.name)}) for box in boxes]
 
-    def _check(self, boxes: list[DrawnBox], width: int, height: int) -> None:
+    def _check(self, boxes: list[DrawnBox], size: tuple[int, int]) -> None:
         for drawn in boxes:
-            left, top, right, bottom = drawn.box
-            if not (-1 <= left < right <= width + 1 and -1 <= top < bottom <= height + 1):
+            if not _fits(drawn, size):
                 raise BadSample(f"the box {drawn.box} has no area, or lies outside the image")
             if self.listed and drawn.name and drawn.name not in self.classes:
                 raise BadSample(f"{drawn.name!r} is not in the class list")
+
+
+def _fits(drawn: DrawnBox, size: tuple[int, int]) -> bool:
+    left, top, right, bottom = drawn.box
+    return -1 <= left < right <= size[0] + 1 and -1 <= top < bottom <= size[1] + 1

@@ -13,7 +13,7 @@ from labelmill.storage import files, images, masks
 from labelmill.storage.dataset.records import LabelledSample, Record
 from labelmill.storage.samples import fetch
 
-_SIDE = 560
+_SIDES = (360, 560)  # of a card
 _CARD_BYTES, _SMALLEST_SIDE = 36_000, 16
 _CONTEXT, _FEWEST_PIXELS = 1.5, 64  # a close-up's side: as a multiple of its box's, and at least
 _ORIGINAL_COLOUR = "#38bdf8"
@@ -44,11 +44,11 @@ class Card(NamedTuple):
 def draw_card(label_threshold: float, example: Exhibit) -> Card | None:
     kept, focus = example
     try:
-        image = images.decode_for(fetch(kept.sample, kept.checksum), _SIDE)
+        image = images.decode_for(fetch(kept.sample, kept.checksum), _SIDES[0])
     except BadSample:
         return None
     chips = colour_labels(kept.record, label_threshold, focus)
-    picture = draw_record(image, kept.record, chips)
+    picture = draw_record(image, kept.record, chips, int(np.clip(max(image.size), *_SIDES)))
     boxed = {region["name"] for region in kept.record["regions"]}
     shown = [chip.name for chip in chips if chip.colour]
     legend = ", ".join(name for name in shown if name in boxed) or f"The whole image: {', '.join(shown) or 'no label'}"
@@ -114,7 +114,7 @@ def colour_labels(record: Record, label_threshold: float = 0, focus: str | None 
 
 
 def draw_record(
-    image: images.Decoded, record: Record, chips: list[Chip], side: int = _SIDE, instances: bool = False
+    image: images.Decoded, record: Record, chips: list[Chip], side: int, instances: bool = False
 ) -> Image.Image:
     """Draws the regions of the coloured labels: every box, but each name's best mask alone, unless of `instances`."""
     colours = {chip.name: chip.colour for chip in chips if chip.colour}

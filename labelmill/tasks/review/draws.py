@@ -86,12 +86,14 @@ class Lottery:
     def add(self, image: ImageRef, record: Record) -> None:
         """`record` has `dropped` too."""
         for name, score, box, kept in self._boxes(record) if self._per_box else self._labels(record):
+            if not kept and score < self._threshold / 2:
+                continue
             label = Drawn(image, name, score, box)
             rank = random_rank(f"{image.id}\n{name}\n{box if self._per_box else ''}")
             if kept:
                 self._random.offer(rank, label)
                 self._by_class.offer(name, rank, label)
-            elif score >= self._threshold / 2:
+            else:
                 self._left_out.offer(rank, label)
         for label in record["labels"] if (suspicion := record.get("suspicion", 0)) else ():
             if label["source"] == "original":

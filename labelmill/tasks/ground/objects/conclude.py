@@ -16,6 +16,7 @@ from labelmill.tasks.ground.objects.saved import SavedRun, some_candidates
 from labelmill.tasks.ground.objects.score import ScoreObjects
 from labelmill.tasks.ground.objects.scoring import Fit
 from labelmill.tasks.ground.objects.setup import ObjectSetup
+from labelmill.tasks.ground.objects.teach import most_examples
 from labelmill.tasks.ground.objects.thresholds import UNREACHABLE, choose_thresholds
 from labelmill.tasks.pipeline.decide import Decider
 from labelmill.tasks.pipeline.results import Results
@@ -32,9 +33,8 @@ def object_decider(
     fit, decide, classes = Fit.from_bytes(files.read(fit_url)), run.settings.decide, setup.classes
     examples = setup.examples.images if setup.examples else []
     by_hand = bool(setup.examples and setup.examples.by_hand)
-    SavedRun(
-        classes, setup.networks, tiles, fit_url, some_candidates(run, candidates), examples if by_hand else []
-    ).save(run.output)
+    taught = examples[: most_examples(tiles)] if by_hand else []
+    SavedRun(classes, setup.networks, tiles, fit_url, some_candidates(run, candidates), taught).save(run.output)
     nms_iou = 1 if decide.threshold == 0 else setup.nms_iou
     choice = choose_thresholds(fit, classes, examples, decide.threshold, decide.precision, nms_iou)
     threshold, thresholds, held_out = choice

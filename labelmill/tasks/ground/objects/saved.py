@@ -28,7 +28,7 @@ class SavedRun(NamedTuple):
     tiles: int
     fit: str
     candidates: dict[str, str]  # of some work shards, by name
-    examples: list[LabelledImage]  # if a person labelled them
+    examples: list[LabelledImage]  # those of its fit, if a person labelled them
 
     def save(self, output: str) -> None:
         def within(url: str) -> str:
