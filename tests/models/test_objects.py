@@ -8,8 +8,10 @@ from torch.nn import functional as F
 from torchvision.ops import batched_nms, box_iou
 
 from labelmill.models.ground.grounder import Proposals
+from labelmill.models.objects.choosing import Sightings, teaching_order
 from labelmill.models.objects.encoder import Encoding
 from labelmill.models.objects.head import NEVER
+from labelmill.models.objects.population import unit
 from labelmill.models.objects.regions import RegionFeatures
 from labelmill.models.objects.selection import KEPT, OTHER_CLASS, SAME_CLASS, suppress
 from labelmill.models.objects.shortlist import shortlist
@@ -92,3 +94,13 @@ def test_intervals_hold_the_truth_when_images_differ(images):
 def test_a_few_perfect_images_prove_little():
     assert ratio_interval(np.ones(5), np.ones(5))[0] < 0.5
     assert ratio_interval(np.ones(1), np.ones(1)) == [0, 1, 1] and ratio_interval(np.zeros(3), np.zeros(3)) is None
+
+
+def test_the_first_images_show_every_class_and_later_ones_are_half_random():
+    """Images 0 to 49 have a sure object of a common class, the next three a faint one of a rare class each."""
+    classes = np.array([0] * 50 + [1, 2, 3])
+    looks = unit(np.eye(64)[classes] + 0.05 * np.random.default_rng(0).standard_normal((53, 64)))
+    seen = Sightings(np.arange(53), classes, np.where(classes, 0.2, 0.9), looks)
+    order, chosen = zip(*teaching_order(seen, 60))
+    assert sorted(order) == [*range(60)] and {50, 51, 52} < set(order[:5]) and chosen[8:14] == (1, 1, 0, 1, 0, 1)
+    assert [number for number, _ in teaching_order(seen, 60, order[:4])] == [*order[4:]]

@@ -9,9 +9,11 @@ from labelmill.models.objects.naming import Naming
 from labelmill.models.objects.population import Crowd, unit
 from labelmill.models.shared.logistic import sigmoid
 
-_PER_IMAGE, _MOST_SIGHTINGS = 15, 4000
+_PER_IMAGE = 15
 _FIRST_CHOSEN, _LAST_CHOSEN = 10, 200  # between them, every other image is a random one
-_HALF_TAUGHT = 0.05  # the likeness at which an object counts as half taught
+_COMMONNESS = 0.25  # a class is needed by this power of its objects, so that rare ones get their turn
+_STILL_NEEDED = 0.3  # of a class, once its best image has been shown
+_UNRELATED = 0.2  # the cosine of two objects that have nothing in common
 
 
 class Sightings(NamedTuple):
@@ -33,31 +35,30 @@ def sightings_of(crowd: Crowd, names: Naming) -> Sightings:
 
 
 def teaching_order(seen: Sightings, count: int, taken: Sequence[int] = ()) -> Iterator[tuple[int, bool]]:
-    """Each image that is not `taken`, and whether it was chosen. The random ones measure the quality without bias."""
-    teaches, needs = _coverage(seen, count)
-    waiting = np.ones(count, bool)
-    waiting[[*taken]] = False
-    taught = teaches[~waiting].sum(0)
+    """Each image that is not `taken`, and whether it was chosen. The random ones measure the quality without bias.
+
+    A chosen image has the most of the classes that are still needed, in objects unlike those of the earlier images.
+    """
+    classes, novelty = np.unique(seen.classes, return_inverse=True)[1], np.ones(len(seen.chances))
+    needs = np.bincount(classes, seen.chances**2) ** _COMMONNESS
+    waiting, earlier = np.ones(count, bool), iter(taken)
     shuffled = iter(np.random.default_rng(0).permutation(count).tolist())
-    for place in range(count - waiting.sum(), count):
-        if chosen := bool(len(needs) and (place < _FIRST_CHOSEN or (place < _LAST_CHOSEN and place % 2))):
-            number = int(np.where(waiting, -(1 / (1 + taught + teaches)) @ needs, -np.inf).argmax())
-        else:
-            number = next(one for one in shuffled if waiting[one])
-        waiting[number], taught = False, taught + teaches[number]
-        yield number, chosen
 
+    def shown() -> np.ndarray:
+        """[images, classes], as fractions of the best image's: a class that its name hardly finds has a best too."""
+        table = np.zeros((count, len(needs)))
+        np.add.at(table, (seen.images, classes), (seen.chances * novelty * waiting[seen.images]) ** 2)
+        return table / (table.max(0) + 1e-18)
 
-def _coverage(seen: Sightings, count: int) -> tuple[np.ndarray, np.ndarray]:
-    images, classes, chances, looks = (
-        field[np.argsort(-seen.chances, kind="stable")[:_MOST_SIGHTINGS]] for field in seen
-    )
-    weights = np.zeros((count, len(images)), np.float32)
-    weights[images, np.arange(len(images))] = chances**2
-    likeness = np.sqrt(weights @ (looks @ looks.T).clip(0) ** 4) * (weights == 0) / _HALF_TAUGHT
-    demand = chances**2 / np.sqrt(weights.sum(1)[images] + 0.1)
-    objects = weights @ (classes[:, None] == np.unique(classes))
-    common = np.sqrt(objects.sum(0))
-    return np.hstack([likeness, np.sqrt(objects + 0.01) - 0.1]), np.hstack(
-        [demand / demand.sum(), common / common.sum()]
-    )
+    for place in range(count):
+        table = shown() if place < _LAST_CHOSEN else None
+        if (number := next(earlier, None)) is None:
+            if table is not None and table.any() and (place < _FIRST_CHOSEN or place % 2):
+                yield (number := int((table @ needs).argmax())), True
+            else:
+                yield (number := next(one for one in shuffled if waiting[one])), False
+        waiting[number] = False
+        if table is not None:
+            needs *= _STILL_NEEDED ** table[number]
+            likeness = (seen.looks @ seen.looks[seen.images == number].T).max(1, initial=0)
+            novelty = np.minimum(novelty, ((1 - likeness) / (1 - _UNRELATED)).clip(0))

@@ -11,7 +11,7 @@ from labelmill.tasks.ground.objects.thresholds import Counts
 from labelmill.tasks.metrics.intervals import ratio_interval
 
 _ENOUGH_OBJECTS, _GOOD_F1, _ENOUGH_RANDOM = 10, 0.7, 10
-_CHOSEN = "They were chosen to teach, and not at random, so the dataset is probably better."
+_CHOSEN = "They were chosen to teach, and not at random, so the dataset's may be higher or lower."
 
 
 def quality_of(
