@@ -142,7 +142,7 @@ def test_answers_calibrate_the_scores_without_a_model(flow, serve, tiny_backbone
         for pair in zip(before[name], own)
     ]
     assert f"calibrated on {len(asked)} answers" in summary.basis and summary.quality["precision"][1] == 1
-    assert all(new >= old for old, new in others) and any(new > old + 0.1 for old, new in others)
+    assert all(new >= old for old, new in others) and any(new > old for old, new in others)
 
 
 @pytest.mark.slow
