@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labelmill.errors import LabelmillError
-from labelmill.models.objects.candidates import APPEARANCE, Candidates
+from labelmill.models.objects.candidates import Candidates
 from labelmill.models.objects.choosing import Sightings, sightings_of, teaching_order
 from labelmill.models.objects.population import Crowd
 from labelmill.pages.output import Located, Output, read_sample
@@ -75,14 +75,13 @@ def offers_of_folder(folder: str) -> Offers:
 
 
 def offers_of_dataset(output: Output) -> Offers:
-    """All that is known of a region's looks is its name."""
     offers, seen = [], []
     least = output.dataset.index["likely"] if output.dataset else 0
     for number, (image, record) in enumerate(output.records(_POOL)):
         boxes = [DrawnBox(name=one["name"], box=one["box"]) for one in record["regions"] if one["score"] >= least]
         offers.append(Offer(image.id, partial(output.locate, image), list(dict.fromkeys(boxes))))
-        seen += [(number, one["index"], one["score"], _direction(one["name"])) for one in record["regions"]]
-    return Offers(offers, Sightings(*map(np.array, zip(*seen))) if seen else None)
+        seen += [(number, one["index"], one["score"]) for one in record["regions"]]
+    return Offers(offers, Sightings.of(*map(np.array, zip(*seen))) if seen else None)
 
 
 def offers_of_class_list(output: Output, run: SavedRun, fit: LiveFit) -> Offers:
@@ -108,7 +107,3 @@ def offers_of_class_list(output: Output, run: SavedRun, fit: LiveFit) -> Offers:
 def drawn_boxes(found: Scored, run: SavedRun, size: tuple[int, int]) -> list[DrawnBox]:
     corners = (found.corners * (size * 2)).tolist()
     return [DrawnBox(name=run.classes[kind].name, box=box) for box, kind in zip(corners, found.classes)]
-
-
-def _direction(name: str) -> np.ndarray:
-    return np.random.default_rng(zlib.crc32(name.encode())).standard_normal(APPEARANCE, np.float32) / APPEARANCE**0.5

@@ -9,7 +9,6 @@ from labelmill.models.objects.naming import Naming
 from labelmill.models.objects.population import Crowd, unit
 from labelmill.models.shared.logistic import sigmoid
 
-_PER_IMAGE = 15
 _FIRST_CHOSEN, _LAST_CHOSEN = 10, 200  # between them, every other image is a random one
 _COMMONNESS = 0.25  # a class is needed by this power of its objects, so that rare ones get their turn
 _STILL_NEEDED = 0.3  # of a class, once its best image has been shown
@@ -17,21 +16,31 @@ _UNRELATED = 0.2  # the cosine of two objects that have nothing in common
 
 
 class Sightings(NamedTuple):
-    """Things that may be objects."""
+    """One for each class that an image may show."""
 
     images: np.ndarray
     classes: np.ndarray
-    chances: np.ndarray
+    objects: np.ndarray  # how many are expected
     looks: np.ndarray  # [N, A], unit vectors
+
+    @classmethod
+    def of(
+        cls, images: np.ndarray, classes: np.ndarray, chances: np.ndarray, looks: np.ndarray | None = None
+    ) -> "Sightings":
+        """From boxes. Weak ones count too: many of them are all that tells of a class that its name hardly finds."""
+        pairs, owners = np.unique(np.stack([images, classes]), axis=1, return_inverse=True)
+        sums = np.zeros((pairs.shape[1], 0 if looks is None else looks.shape[1]), np.float32)
+        if looks is not None:
+            np.add.at(sums, owners, looks * np.float32(chances**2)[:, None])
+        return cls(pairs[0], pairs[1], np.bincount(owners, chances), unit(sums))
 
 
 def sightings_of(crowd: Crowd, names: Naming) -> Sightings:
-    """Each image's likeliest candidates, as if every class were there: one that is hard to find needs examples."""
+    """By the names' candidates, as if every class were known to be in the dataset."""
     crowd = crowd.take(~crowd.candidates.taught)
     chances = sigmoid(names.logits(names.inputs(crowd), np.ones(1)))
-    best = np.concatenate([own[np.argsort(-chances[own], kind="stable")[:_PER_IMAGE]] for own in crowd.by_image()])
-    looks = unit(crowd.candidates.appearance[best] - names.population.centre)
-    return Sightings(crowd.images[best], crowd.candidates.classes[best], chances[best], looks)
+    looks = unit(crowd.candidates.appearance - names.population.centre)
+    return Sightings.of(crowd.images, crowd.candidates.classes, chances, looks)
 
 
 def teaching_order(seen: Sightings, count: int, taken: Sequence[int] = ()) -> Iterator[tuple[int, bool]]:
@@ -39,16 +48,16 @@ def teaching_order(seen: Sightings, count: int, taken: Sequence[int] = ()) -> It
 
     A chosen image has the most of the classes that are still needed, in objects unlike those of the earlier images.
     """
-    classes, novelty = np.unique(seen.classes, return_inverse=True)[1], np.ones(len(seen.chances))
-    needs = np.bincount(classes, seen.chances**2) ** _COMMONNESS
+    classes, novelty = np.unique(seen.classes, return_inverse=True)[1], np.ones(len(seen.objects))
+    needs = np.bincount(classes, seen.objects) ** _COMMONNESS
     waiting, earlier = np.ones(count, bool), iter(taken)
     shuffled = iter(np.random.default_rng(0).permutation(count).tolist())
 
     def shown() -> np.ndarray:
         """[images, classes], as fractions of the best image's: a class that its name hardly finds has a best too."""
         table = np.zeros((count, len(needs)))
-        np.add.at(table, (seen.images, classes), (seen.chances * novelty * waiting[seen.images]) ** 2)
-        return table / (table.max(0) + 1e-18)
+        table[seen.images, classes] = (seen.objects * novelty * waiting[seen.images]) ** 2
+        return table / (table.max(0, initial=0) + 1e-18)
 
     for place in range(count):
         table = shown() if place < _LAST_CHOSEN else None
@@ -60,5 +69,7 @@ def teaching_order(seen: Sightings, count: int, taken: Sequence[int] = ()) -> It
         waiting[number] = False
         if table is not None:
             needs *= _STILL_NEEDED ** table[number]
-            likeness = (seen.looks @ seen.looks[seen.images == number].T).max(1, initial=0)
+            own = seen.images == number
+            prominence = (seen.objects[own] / (seen.objects[own].max(initial=0) + 1e-18)) ** 0.25
+            likeness = (seen.looks @ seen.looks[own].T * prominence).max(1, initial=0)
             novelty = np.minimum(novelty, ((1 - likeness) / (1 - _UNRELATED)).clip(0))
