@@ -32,6 +32,7 @@ export function checkTab(about) {
     labels = shown;
     setWaiting(true);
     $("only").hidden = $("kind").value !== "random";
+    $("check-keys").hidden = ofSuspects();
     $("grid").className = $("kind").value;
     $("question").textContent = [!ofSuspects() && QUESTIONS[about.per_box ? "boxes" : "labels"], QUESTIONS[$("kind").value]].filter(Boolean).join(" ");
     $("send").textContent = ofSuspects() ? "Next" : "The rest are right";

@@ -14,7 +14,7 @@ export function correctTab(about) {
   const unsent = new Map();  // drafts that the server does not have yet, by place
   const colours = new Map(about.classes.slice(0, BUTTONS).map((name, number) => [name, number]));
   const stage = new Stage({select, draw, reshape: (drawn, box) => replace(drawn, {box})}, colourOf);
-  let place = null, draft = null, selected = null, ranked = [], touched = false, renewedAt = -Infinity;
+  let place = null, draft = null, selected = null, ranked = null, touched = false, renewedAt = -Infinity, rankings = 0;
   let usualName = about.listed && !about.ranks ? about.classes[0] : "";
 
   function colourOf(name) {
@@ -32,7 +32,7 @@ export function correctTab(about) {
       const [opened, shown] = await Promise.all([unsent.get(own) ?? call(`images/${own}`), picture.decode().then(() => true, () => false)]);
       if (own !== place) return;
       if (!shown) throw new Error("its picture did not load");
-      [draft, ranked, touched] = [opened instanceof Draft ? opened : new Draft(own, opened, changed), [], false];
+      [draft, ranked, touched] = [opened instanceof Draft ? opened : new Draft(own, opened, changed), null, false];
       stage.open(picture, draft.size);
       if (!unsent.size) complain("");
     } catch (error) {
@@ -57,7 +57,7 @@ export function correctTab(about) {
   }
 
   function choices() {
-    if (ranked.length && selected) return ranked.map(one => one.name);
+    if (selected && ranked) return ranked.map(one => one.name);
     const own = draft?.boxes.map(one => one.name).filter(Boolean).sort() ?? [];
     return about.classes.length <= BUTTONS ? [...new Set([...about.classes, ...own])] : [...new Set(own)];
   }
@@ -77,7 +77,7 @@ export function correctTab(about) {
     const usable = {done: draft, finished: draft, undo: draft?.canUndo, redo: draft?.canRedo, clear: boxes.length};
     for (const id in usable) $(id).disabled = !usable[id];
     $("classes").replaceChildren(...choices().map((name, number) => {
-      const score = selected && ranked[number] ? ` ${ranked[number].score.toFixed(2)}` : "";
+      const score = selected && ranked?.[number] ? ` ${ranked[number].score.toFixed(2)}` : "";
       const label = number < 9 ? `${number + 1}. ${name}` : name;
       return button(name, name === (selected?.name ?? usualName), () => rename(name), label, element("small", {}, score));
     }));
@@ -90,15 +90,16 @@ export function correctTab(about) {
   }
 
   function select(drawn) {
-    [selected, ranked, touched] = [drawn, [], true];
+    [selected, ranked, touched] = [drawn, about.ranks ? [] : null, true];  // the keys wait for the ranking, which reorders them
     render();
     if (drawn && about.ranks) rank(drawn);
   }
 
   async function rank({box}) {
+    const own = ++rankings;
     const found = await call(`images/${place}/rank`, "POST", {box}).catch(error => tell(`No ranking: ${error.message}`));
-    if (!found || selected?.box !== box) return;
-    ranked = found;
+    if (own !== rankings) return;
+    ranked = found ?? null;
     render();
   }
 

@@ -1,5 +1,6 @@
 """Close-ups of every class: what was kept, from the surest to the most doubtful, and what was dropped."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from labelmill.tasks.report.pictures import close_up, data_url, decode_for_close
 from labelmill.tasks.review.sampling import LowestByKey, random_rank
 
 DROPPED = "Dropped"
-_GROUPS = {"human": "From a person", "original": "Original labels", "caption": "From the captions"}
+_GROUPS = {"human": "From a person", "original": "Original labels", "caption": "From the captions"}  # by the source
 _GROUPS |= {
     "generated": "Generated",
     "generated caption": "Generated",
@@ -91,13 +92,10 @@ class ClassCrops:
         ]
         rows = sorted(rows, key=lambda row: (-row.kept, -row.dropped, row.name))[:_MOST_CLASSES]
         wanted = {row.name: self._by_interest(row.name) for row in rows}
-        # The classes take turns, so that each has a picture before any has two.
-        turns = sorted(
-            (turn, place, row.name) for place, row in enumerate(rows) for turn in range(len(wanted[row.name]))
-        )
-        shares = Counter(
-            name for _, _, name in turns[: min(max(_FEWEST_DRAWN, _OF_A_CLASS * len(rows)), _MOST_CLASSES)]
-        )
+        # The classes take turns, so that each has a picture before any has two. Commoner ones' turns come sooner.
+        turns = [(turn / math.log(2 + row.kept), row.name) for row in rows for turn in range(len(wanted[row.name]))]
+        room = min(max(_FEWEST_DRAWN, _OF_A_CLASS * len(rows)), _MOST_CLASSES)
+        shares = Counter(name for _, name in sorted(turns)[:room])
         for row in rows:
             chosen = wanted[row.name][: shares[row.name]]
             for title in dict.fromkeys(_GROUPS.values()):

@@ -86,7 +86,7 @@ def close_up(image: images.Decoded, box: Sequence[float] | None, side: int, whol
     if box:
         corners, line = (
             (np.hstack([start - first, end - first]) * scale).clip(0, [width - 1, height - 1] * 2),
-            1 + side // 200,
+            min(4, 1 + side // 120),
         )
         pen = ImageDraw.Draw(picture)
         pen.rectangle(corners.tolist(), outline="black", width=line + 1)

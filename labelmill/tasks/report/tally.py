@@ -53,10 +53,12 @@ class Tally:
 
     def _add_drops(self, one: LabelledSample, rejected_for: str | None) -> None:
         self.crops.add(one)
-        decided = one.record["regions" if self.per_box else "labels"]
-        for item in (*decided, *one.dropped):
-            by_score = not self.per_box or item.get("reason", UNDER_THRESHOLD) == UNDER_THRESHOLD
-            if by_score and item.get("source") not in GIVEN:
+        if self.per_box:
+            decided = [*one.record["regions"], *(box for box in one.dropped if box["reason"] == UNDER_THRESHOLD)]
+        else:  # each class by its label, or else by its best dropped region
+            decided = [*{item["name"]: item for item in (*reversed(one.dropped), *one.record["labels"])}.values()]
+        for item in decided:
+            if item.get("source") not in GIVEN:
                 self.near_threshold[int(item["score"] * STEPS + 1e-6)] += 1
         by_reason: dict[str, list[Record]] = defaultdict(list)
         for region in one.dropped:
