@@ -75,8 +75,8 @@ def check_dataset(run: FlowRun[GatedSettings], folder: str) -> str:
 
 def _drift(dataset: Dataset, baseline: Baseline | None) -> tuple[dict[str, Drift], Baseline]:
     """The new images' drift, and the baseline if they pass. A few stay new, until they are enough to show one."""
-    plan = load_plan(dataset.folder)
-    assert plan
+    if (plan := load_plan(dataset.folder)) is None:
+        raise LabelmillError(f"{dataset.folder} has no images to train on. Run again without write.tars=false.")
     if baseline is None:
         return {}, baseline_of(dataset, plan)
     old, new = old_and_new(dataset, plan, baseline)

@@ -13,15 +13,10 @@ from labelmill.storage.samples import Sample, fetch
 from labelmill.tasks.report.pictures import close_up, data_url, decode_for_close_ups
 from labelmill.tasks.review.sampling import LowestByKey, random_rank
 
-DROPPED = "Dropped"
-_GROUPS = {"human": "From a person", "original": "Original labels", "caption": "From the captions"}  # by the source
-_GROUPS |= {
-    "generated": "Generated",
-    "generated caption": "Generated",
-    "region": "Added",
-    "": "Kept",
-    "dropped": DROPPED,
-}
+_KEPT, _DROPPED = "Kept", "Dropped"
+_BY_SOURCE = {"human": "From a person", "original": "Original labels", "caption": "From the captions"}
+_BY_SOURCE |= {"generated": "Generated", "generated caption": "Generated"}
+_GROUPS = [*dict.fromkeys(_BY_SOURCE.values()), _KEPT, _DROPPED]
 _MOST_CLASSES, _HELD = 4000, 20_000
 _OF_A_GROUP, _FEWEST_DRAWN, _OF_A_CLASS = 12, 1200, 3
 _BYTES, _MOST_BYTES, _LARGEST_SIDE = 6_000_000, 12_000, 256  # for all pictures, and for one
@@ -73,13 +68,13 @@ class ClassCrops:
     def _items(self, one: LabelledSample) -> Iterator[tuple[str, Record, list[float] | None]]:
         if self._per_box:
             for region in one.record["regions"]:
-                yield _GROUPS.get(region.get("source", ""), _GROUPS[""]), region, region["box"]
+                yield _BY_SOURCE.get(region.get("source", ""), _KEPT), region, region["box"]
         else:
             boxes = {region["name"]: region["box"] for region in reversed(one.record["regions"])}
             for label in one.record["labels"]:
-                yield _GROUPS.get(label["source"], _GROUPS["region"]), label, boxes.get(label["name"])
+                yield _BY_SOURCE.get(label["source"], _KEPT), label, boxes.get(label["name"])
         for region in one.dropped:
-            yield DROPPED, region, region["box"]
+            yield _DROPPED, region, region["box"]
 
     def rows(self) -> tuple[list[ClassRow], int]:
         """The commonest classes first, and how many more were counted."""
@@ -87,7 +82,7 @@ class ClassCrops:
         for (name, group), count in self._counts.items():
             groups[name][group] = count
         rows = [
-            ClassRow(name, sum(own.values()) - own.get(DROPPED, 0), own.get(DROPPED, 0), [])
+            ClassRow(name, sum(own.values()) - own.get(_DROPPED, 0), own.get(_DROPPED, 0), [])
             for name, own in groups.items()
         ]
         rows = sorted(rows, key=lambda row: (-row.kept, -row.dropped, row.name))[:_MOST_CLASSES]
@@ -98,7 +93,7 @@ class ClassCrops:
         shares = Counter(name for _, name in sorted(turns)[:room])
         for row in rows:
             chosen = wanted[row.name][: shares[row.name]]
-            for title in dict.fromkeys(_GROUPS.values()):
+            for title in _GROUPS:
                 if total := groups[row.name].get(title):
                     crops = sorted((crop for group, crop in chosen if group == title), key=lambda crop: -crop.score)
                     row.groups.append(CropGroup(title, total, crops))
@@ -107,7 +102,7 @@ class ClassCrops:
     def _by_interest(self, name: str) -> list[tuple[str, Crop]]:
         """Each group's surest, then each one's most doubtful, then the random ones."""
         turns = []
-        for place, group in enumerate(dict.fromkeys(_GROUPS.values())):
+        for place, group in enumerate(_GROUPS):
             crops = (*self._ends.get((name, group), ()), *self._random[name, group])
             distinct = list(dict.fromkeys(crops))[:_OF_A_GROUP]
             turns += [(turn, place, group, crop) for turn, crop in enumerate(distinct)]
@@ -120,7 +115,7 @@ def draw_crops(rows: list[ClassRow]) -> None:
     for crop in (crop for row in rows for group in row.groups for crop in group.crops):
         by_image[crop.sample.id].append(crop)
     most_bytes = min(_MOST_BYTES, _BYTES // max(1, sum(map(len, by_image.values()))))
-    side = min(_LARGEST_SIDE, round((4 * (most_bytes - 500)) ** 0.5))
+    side = min(_LARGEST_SIDE, round((4 * (most_bytes - 500)) ** 0.5))  # 500 bytes of header, and 4 pixels to a byte
 
     def draw(crops: list[Crop]) -> None:
         try:

@@ -67,10 +67,9 @@ def data_url(picture: Image.Image, most_bytes: int) -> str:
         text = base64.b64encode(images.encode_jpeg(picture, quality=70, optimize=True)).decode()
         if len(text) <= most_bytes or max(picture.size) <= _SMALLEST_SIDE:
             return f"data:image/jpeg;base64,{text}"
+        side = max(_SMALLEST_SIDE, 0.95 * (most_bytes / len(text)) ** 0.5 * max(picture.size))
         picture = picture.copy()
-        picture.thumbnail(
-            (side := max(_SMALLEST_SIDE, 0.95 * (most_bytes / len(text)) ** 0.5 * max(picture.size)), side)
-        )
+        picture.thumbnail((side, side))
 
 
 def close_up(image: images.Decoded, box: Sequence[float] | None, side: int, whole: bool = False) -> Image.Image:
@@ -84,11 +83,8 @@ def close_up(image: images.Decoded, box: Sequence[float] | None, side: int, whol
     frame = np.minimum(np.hstack([first * shrink, (first + reach) * shrink]), image.picture.size * 2)
     picture = image.picture.resize((width, height), Image.Resampling.BICUBIC, tuple(frame), reducing_gap=2)
     if box:
-        corners, line = (
-            (np.hstack([start - first, end - first]) * scale).clip(0, [width - 1, height - 1] * 2),
-            min(4, 1 + side // 120),
-        )
-        pen = ImageDraw.Draw(picture)
+        corners = (np.hstack([start - first, end - first]) * scale).clip(0, [width - 1, height - 1] * 2)
+        pen, line = ImageDraw.Draw(picture), min(4, 1 + side // 120)
         pen.rectangle(corners.tolist(), outline="black", width=line + 1)
         pen.rectangle(corners.tolist(), outline=_COLOURS[3], width=line)
     return picture
