@@ -10,10 +10,10 @@ import pytest
 import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from labelmill.pages.drawn_boxes import Annotations
 from PIL import Image
 
 from labelmill.errors import LabelmillError
+from labelmill.pages.box_file import BoxFile, Entry
 from labelmill.storage.dataset.index import encode_index
 from labelmill.storage.dataset.reader import Dataset
 from labelmill.storage.dataset.records import LabelledSample
@@ -132,13 +132,15 @@ def test_drawn_boxes_and_exports_never_replace_each_other(tmp_path):
     drawn, exported, box = f"{tmp_path}/drawn.json", f"{tmp_path}/exported.json", {"name": "dog", "box": [1, 2, 3, 4]}
     record = {"id": "a.jpg", "width": WIDTH, "height": HEIGHT, "captions": [], "labels": [], "regions": []}
     dataset = publish(tmp_path, [record])
-    Annotations(drawn, CLASSES).save("a.jpg", (WIDTH, HEIGHT), [box])
+    blank = Entry(file_name="a.jpg", width=WIDTH, height=HEIGHT, boxes=[box], done=True)
+    with BoxFile(drawn, CLASSES).changing("a.jpg", blank):
+        pass
     export_dataset(dataset, "coco", exported)
     with pytest.raises(LabelmillError, match="not a labelmill export"):
         export_dataset(dataset, "coco", drawn)
     with pytest.raises(LabelmillError, match="did not write it"):
-        Annotations(exported, CLASSES)
-    assert Annotations(drawn, CLASSES).of("a.jpg") == [box]
+        BoxFile(exported, CLASSES)
+    assert BoxFile(drawn, CLASSES).entries() == {"a.jpg": blank}
 
 
 def boxed(name, right):
