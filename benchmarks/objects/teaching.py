@@ -50,19 +50,21 @@ class Bench:
         )
 
     def trial(self, offered):
-        """The fit by the names alone, and the order in which the page would show the images."""
+        """The fit by the names alone, and the order in which the page would show the images, chosen or not."""
         names = Naming.fit(
             nearest_calibration("ground-captions", MODELS).weights, crowd := self.crowd(offered), len(self.classes)
         )
         order = teaching_order(sightings_of(crowd, names), len(offered))
-        return LiveFit.without_examples(Scoring(names, None), self.classes), (offered[number] for number, _ in order)
+        fit = LiveFit.without_examples(Scoring(names, None), self.classes)
+        return fit, ((offered[number], chosen) for number, chosen in order)
 
     def offered(self, draw):
         return random.Random(draw).sample(self.every, int(0.7 * len(self.every)))
 
-    def taught(self, fit, numbers):
+    def taught(self, fit, numbers, chosen=()):
         examples = [
-            LabelledImage(Sample(""), one, self.truth[one], np.ones(len(self.classes), bool)) for one in numbers
+            LabelledImage(Sample(""), one, self.truth[one], np.ones(len(self.classes), bool), one in chosen)
+            for one in numbers
         ]
         return [*fit.renewed(self.finder, self.classes, list(map(self.encoding, numbers)), examples)][-1]
 
@@ -83,9 +85,9 @@ def order(bench, draws):
     rows = []
     for draw in draws:
         fit, shown = bench.trial(offered := bench.offered(draw))
-        sets = [list(islice(shown, 10)), offered[:10], offered[:20]]
+        sets = [[*dict(islice(shown, 10))], offered[:10], offered[:20]]
         others = [one for one in bench.every if one not in sets[0] + sets[2]]
-        fits = [bench.taught(fit, numbers) for numbers in sets]
+        fits = [bench.taught(fit, sets[0], sets[0]), *(bench.taught(fit, numbers) for numbers in sets[1:])]
         rows.append([*(bench.f1(one, others) for one in fits), fits[0].quality["f1"][1]])
         print(
             "10 chosen {:.3f}, 10 random {:.3f}, 20 random {:.3f}; the page's estimate {:.3f}".format(*rows[-1]),
@@ -98,9 +100,10 @@ def corrections(bench, draws):
     """In the 10th to the 25th image. Moving or renaming a box onto a missed object is one correction."""
     for draw in draws:
         fit, shown = bench.trial(bench.offered(draw))
-        shown, made, objects = list(islice(shown, 25)), 0, 0
+        order, made, objects = dict(islice(shown, 25)), 0, 0
+        shown, chosen = [*order], [*filter(order.get, order)]
         for place in range(9, 25):
-            [(found, true, outcomes)] = bench.matched(bench.taught(fit, shown[:place]), [shown[place]])
+            [(found, true, outcomes)] = bench.matched(bench.taught(fit, shown[:place], chosen), [shown[place]])
             overlaps, same = true.overlaps(found.corners), found.classes[:, None] == true.classes
             missed = ~true.crowds
             for box in np.flatnonzero(outcomes == RIGHT):

@@ -55,8 +55,8 @@ class Trust(NamedTuple):
     taught: np.ndarray
 
     @classmethod
-    def fit(cls, naming: Naming, examples: Crowd, right: np.ndarray, shown: np.ndarray) -> "Trust":
-        """`right` is 1 or 0 for each candidate, or negative where nobody knows."""
+    def fit(cls, naming: Naming, examples: Crowd, right: np.ndarray, shown: np.ndarray, counts: np.ndarray) -> "Trust":
+        """`right` is 1 or 0 for each candidate, or negative where nobody knows, and `counts` how much it counts."""
         inputs, fitted = evidence(naming, examples, shown), []
         for taught, spreads in enumerate(_SPREADS):
             rows = (examples.candidates.taught == taught) & (right >= 0)
@@ -64,7 +64,7 @@ class Trust(NamedTuple):
             features = np.hstack([_features(inputs, spreads)[rows], places[:, None] == range(len(classes))])
             priors = np.array([*spreads.values(), *[_CLASS_SPREAD] * len(classes)])
             weights = np.zeros(len(spreads) + len(shown))
-            found = fit_weights(features, right[rows], priors, inputs["prior"][rows] - 1)
+            found = fit_weights(features, right[rows], priors, inputs["prior"][rows] - 1, counts[rows])
             weights[[*range(len(spreads)), *classes + len(spreads)]] = found
             fitted.append(weights)
         return cls(shown, *fitted)

@@ -40,7 +40,7 @@ class Draws:
 
     def question(self, label: Drawn) -> tuple[str, tuple | None]:
         """The name and the box of an answer about the label."""
-        return label.name, tuple(label.box) if self.per_box and label.box else None
+        return label.name, tuple(round(edge, 2) for edge in label.box) if self.per_box and label.box else None
 
     def answer(self, label: Drawn, answers: Answers) -> Answer | None:
         said = answers.about(label.image)

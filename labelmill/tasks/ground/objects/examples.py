@@ -39,7 +39,7 @@ class Examples(NamedTuple):
 
     def digest(self) -> str:
         return files.fingerprint(
-            [(one.checksum, [part.tolist() for part in (*one.objects, one.known)]) for one in self.images]
+            [(one.checksum, one.chosen, [part.tolist() for part in (*one.objects, one.known)]) for one in self.images]
         )
 
 

@@ -18,6 +18,7 @@ from labelmill.tasks.ground.objects.examples import LabelledImage
 from labelmill.tasks.metrics.objects import IGNORED
 
 FLOOR = 0.05
+_CHOSEN_WEIGHT = 0.1  # such an image teaches the head, but says little of how far to trust it on ordinary ones
 
 
 class Scored(NamedTuple):
@@ -82,10 +83,11 @@ class Fit(NamedTuple):
         crowd = Crowd.of(candidates, [one.checksum for one in examples])
         counts = np.array([one.objects.counts(classes) * one.known for one in examples])
         right, folds = judge(names, crowd, examples), np.arange(len(examples)) % FOLDS
+        weights = np.array([_CHOSEN_WEIGHT if one.chosen else 1 for one in examples])[crowd.images]
 
         def fitted_without(fold: int) -> Scoring:
             seen = np.where(folds[crowd.images] == fold, IGNORED, right)
-            return Scoring(names, Trust.fit(names, crowd, seen, counts[folds != fold].sum(0)))
+            return Scoring(names, Trust.fit(names, crowd, seen, counts[folds != fold].sum(0), weights))
 
         by_fold = {fold: fitted_without(fold)(crowd) for fold in set(folds.tolist())}
         return cls(fitted_without(-1), [], [by_fold[fold][number] for number, fold in enumerate(folds.tolist())])
