@@ -11,6 +11,7 @@ from labelmill.errors import LabelmillError
 from labelmill.storage import files
 from labelmill.storage.locks import editing
 from labelmill.storage.sources.coco import read_json
+from labelmill.storage.sources.sidecars import whole_number
 
 FORMAT = 1
 Corners = Annotated[
@@ -94,8 +95,8 @@ def read_answers(output: str) -> Answers:
     if files.describe(url := answers_url(output)) is None:
         return Answers()
     content = read_json(url)
-    version = content.get("labelmill_answers") if isinstance(content, dict) else None
-    if not isinstance(version, int):
+    version = whole_number(content.get("labelmill_answers")) if isinstance(content, dict) else None
+    if version is None:
         raise LabelmillError(f"{url} was not written by `labelmill annotate`. Move it elsewhere.")
     if version > FORMAT:
         raise LabelmillError(f"{url} has format {version}, and this labelmill reads up to {FORMAT}. Upgrade it.")
