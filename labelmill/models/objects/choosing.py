@@ -31,7 +31,7 @@ class Sightings(NamedTuple):
         pairs, owners = np.unique(np.stack([images, classes]), axis=1, return_inverse=True)
         sums = np.zeros((pairs.shape[1], 0 if looks is None else looks.shape[1]), np.float32)
         if looks is not None:
-            np.add.at(sums, owners, looks * np.float32(chances**2)[:, None])
+            np.add.at(sums, owners, looks * np.square(chances, dtype=np.float32)[:, None])
         return cls(pairs[0], pairs[1], np.bincount(owners, chances), unit(sums))
 
 
