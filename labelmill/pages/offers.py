@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from labelmill.tasks.ground.objects.saved import SavedRun
 from labelmill.tasks.ground.objects.scoring import Scored
 from labelmill.tasks.predict.command import named_images
 
-_POOL, _SHARDS_OF_A_LARGE_RUN = 640, 3
+_POOL, _SHARDS_OF_A_LARGE_RUN = 640, 4
 
 
 class Facts(NamedTuple):
@@ -36,8 +36,12 @@ class Facts(NamedTuple):
 class Offer:
     id: str
     locate: Callable[[], Located]
-    boxes: list[DrawnBox] = field(default_factory=list)
+    find_boxes: Callable[[], list[DrawnBox]] = list
     chosen: bool = False
+
+    @cached_property
+    def boxes(self) -> list[DrawnBox]:
+        return self.find_boxes()
 
     @cached_property
     def facts(self) -> Facts:
@@ -58,9 +62,8 @@ class Offers:
         if self.sightings is None:
             yield from (offer for offer in self.images if offer not in taken)
             return
-        for number, chosen in teaching_order(
-            self.sightings, len(self.images), [numbers[one] for one in taken if one in numbers]
-        ):
+        earlier = [numbers[one] for one in taken if one in numbers]
+        for number, chosen in teaching_order(self.sightings, len(self.images), earlier):
             self.images[number].chosen = chosen
             yield self.images[number]
 
@@ -79,7 +82,7 @@ def offers_of_dataset(output: Output) -> Offers:
     least = output.dataset.index["likely"] if output.dataset else 0
     for number, (image, record) in enumerate(output.records(_POOL)):
         boxes = [DrawnBox(name=one["name"], box=one["box"]) for one in record["regions"] if one["score"] >= least]
-        offers.append(Offer(image.id, partial(output.locate, image), list(dict.fromkeys(boxes))))
+        offers.append(Offer(image.id, partial(output.locate, image), partial(list, dict.fromkeys(boxes))))
         seen += [(number, one["index"], one["score"]) for one in record["regions"]]
     return Offers(offers, Sightings.of(*map(np.array, zip(*seen))) if seen else None)
 
@@ -87,21 +90,24 @@ def offers_of_dataset(output: Output) -> Offers:
 def offers_of_class_list(output: Output, run: SavedRun, fit: LiveFit) -> Offers:
     """From the run's cached candidates, which need no model."""
     rows, shards = list[Row](), list(run.candidates.items())
+    share = _POOL // min(len(shards), _SHARDS_OF_A_LARGE_RUN)
     for shard, url in shards:
         if len(rows) < _POOL:
             with suppress(DamagedResult):
-                some = read_result(url)[: _POOL // min(len(shards), _SHARDS_OF_A_LARGE_RUN)].to_pylist()
+                some = read_result(url)[: min(share, _POOL - len(rows))].to_pylist()
                 rows += [row | {"shard": shard} for row in some if not row["error"]]
     if not rows:  # the cache has been deleted
         return offers_of_dataset(output)
-    crowd = Crowd.of([Candidates.from_bytes(row["candidates"]) for row in rows], [row["checksum"] for row in rows])
-    offers = []
-    for row, found in zip(rows, fit.boxes(crowd)):
-        image = ImageRef(row["id"], None, row["checksum"], row["shard"])
-        offers.append(
-            Offer(image.id, partial(output.locate, image), drawn_boxes(found, run, (row["width"], row["height"])))
-        )
-    return Offers(offers, sightings_of(crowd, fit.scoring.naming))
+
+    def crowd_of(some: list[Row]) -> Crowd:
+        return Crowd.of([Candidates.from_bytes(row["candidates"]) for row in some], [row["checksum"] for row in some])
+
+    def offer(row: Row) -> Offer:
+        image, size = ImageRef(row["id"], None, row["checksum"], row["shard"]), (row["width"], row["height"])
+        locate = partial(output.locate, image)
+        return Offer(image.id, locate, lambda: drawn_boxes(fit.boxes(crowd_of([row]))[0], run, size))
+
+    return Offers(list(map(offer, rows)), sightings_of(crowd_of(rows), fit.scoring.naming))
 
 
 def drawn_boxes(found: Scored, run: SavedRun, size: tuple[int, int]) -> list[DrawnBox]:
