@@ -94,6 +94,8 @@ def decode_for_close_ups(
     data: bytes, boxes: Iterable[Sequence[float] | None], size: Sequence[int], side: int
 ) -> images.Decoded:
     """Decode an image of this `size` no larger than its smallest close-up needs."""
+    if not all(size):  # no stage has read it
+        return images.decode_for(data, side)
     reach = min(_CONTEXT * max(box[2] - box[0], box[3] - box[1], 1) if box else max(size) for box in boxes)
     return images.decode_for(data, max(1, round(side * min(size) / min(reach, max(size)) / 1.5)))
 
