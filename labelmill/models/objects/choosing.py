@@ -50,26 +50,29 @@ def teaching_order(seen: Sightings, count: int, taken: Sequence[int] = ()) -> It
     """
     classes, novelty = np.unique(seen.classes, return_inverse=True)[1], np.ones(len(seen.objects))
     needs = np.bincount(classes, seen.objects) ** _COMMONNESS
-    waiting, earlier = np.ones(count, bool), iter(taken)
-    shuffled = iter(np.random.default_rng(0).permutation(count).tolist())
-
-    def shown() -> np.ndarray:
-        """[images, classes], as fractions of the best image's: a class that its name hardly finds has a best too."""
-        table = np.zeros((count, len(needs)))
-        table[seen.images, classes] = (seen.objects * novelty * waiting[seen.images]) ** 2
-        return table / (table.max(0, initial=0) + 1e-18)
-
-    for place in range(count):
-        table = shown() if place < _LAST_CHOSEN else None
-        if (number := next(earlier, None)) is None:
-            if table is not None and table.any() and (place < _FIRST_CHOSEN or place % 2):
-                yield (number := int((table @ needs).argmax())), True
-            else:
-                yield (number := next(one for one in shuffled if waiting[one])), False
+    waiting = np.ones(count, bool)
+    shuffled = (one for one in np.random.default_rng(0).permutation(count).tolist() if waiting[one])
+    for place in range(min(count, _LAST_CHOSEN)):
+        # As fractions of each class's best image: a class that its name hardly finds has a best too.
+        shown = np.zeros((count, len(needs)))
+        shown[seen.images, classes] = (seen.objects * novelty * waiting[seen.images]) ** 2
+        shown /= shown.max(0, initial=0) + 1e-18
+        if place < len(taken):
+            number = taken[place]
+        else:
+            chosen = bool(shown.any() and (place < _FIRST_CHOSEN or place % 2))
+            number = int((shown @ needs).argmax()) if chosen else next(shuffled)
+            yield number, chosen
         waiting[number] = False
-        if table is not None:
-            needs *= _STILL_NEEDED ** table[number]
-            own = seen.images == number
-            prominence = (seen.objects[own] / (seen.objects[own].max(initial=0) + 1e-18)) ** 0.25
-            likeness = (seen.looks @ seen.looks[own].T * prominence).max(1, initial=0)
-            novelty = np.minimum(novelty, ((1 - likeness) / (1 - _UNRELATED)).clip(0))
+        needs *= _STILL_NEEDED ** shown[number]
+        novelty = np.minimum(novelty, _novelty_beside(seen, number))
+    waiting[list(taken)] = False
+    yield from ((number, False) for number in shuffled)
+
+
+def _novelty_beside(seen: Sightings, image: int) -> np.ndarray:
+    """How unlike this image's objects each sighting is."""
+    own = seen.images == image
+    prominence = (seen.objects[own] / (seen.objects[own].max(initial=0) + 1e-18)) ** 0.25
+    likeness = (seen.looks @ seen.looks[own].T * prominence).max(1, initial=0)
+    return ((1 - likeness) / (1 - _UNRELATED)).clip(0)

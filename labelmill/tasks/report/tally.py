@@ -43,15 +43,17 @@ class Tally:
     def add(self, kept: list[LabelledSample], declined: list[tuple[LabelledSample, str]]) -> None:
         for one in kept:
             self._add_record(one)
+            self._add_scores(one)
             self._add_drops(one, None)
         if self.section:
             self.section.add(kept)
         for one, reason in declined:
+            self._add_scores(one)
             self._add_drops(one, reason)
         for counter in (self.pairs, self.added):
             _forget_the_rarest(counter)
 
-    def _add_drops(self, one: LabelledSample, rejected_for: str | None) -> None:
+    def _add_scores(self, one: LabelledSample) -> None:
         self.crops.add(one)
         if self.per_box:
             decided = [*one.record["regions"], *(box for box in one.dropped if box["reason"] == UNDER_THRESHOLD)]
@@ -60,6 +62,8 @@ class Tally:
         for item in decided:
             if item.get("source") not in GIVEN:
                 self.near_threshold[int(item["score"] * STEPS + 1e-6)] += 1
+
+    def _add_drops(self, one: LabelledSample, rejected_for: str | None) -> None:
         by_reason: dict[str, list[Record]] = defaultdict(list)
         for region in one.dropped:
             self.dropped[region["reason"]] += 1

@@ -43,10 +43,10 @@ class Draws:
         return label.name, tuple(round(edge, 2) for edge in label.box) if self.per_box and label.box else None
 
     def answer(self, label: Drawn, answers: Answers) -> Answer | None:
-        said = answers.about(label.image)
-        return (
-            next((one for one in said.answers if (one.name, one.box) == self.question(label)), None) if said else None
-        )
+        if (said := answers.about(label.image)) is None:
+            return None
+        question = self.question(label)
+        return next((one for one in said.answers if (one.name, one.box) == question), None)
 
     def to_bytes(self, index: Index) -> bytes:
         return json.dumps({"of": _stamp(index), **vars(self)}).encode()

@@ -35,7 +35,9 @@ def measure_precision(draws: Draws, labels: list[Drawn], answers: Answers) -> Pr
     last = int(np.where(usable, gaps + _USUAL_WIDTH / np.sqrt(answered.clip(1)), np.inf).argmin())
     ids, right = zip(*((label.image.id, one.right) for label, one in zip(labels[: last + 1], said) if one))
     images = np.unique(ids, return_inverse=True)[1]
-    low, estimate, high = ratio_interval(np.bincount(images, right), np.bincount(images)) or (0, 0, 1)
+    interval = ratio_interval(np.bincount(images, right), np.bincount(images))
+    assert interval
+    low, estimate, high = interval
     ends = (low * (1 - gaps[last]), estimate, high * (1 - gaps[last]) + gaps[last])
     return Precision([round(float(end), 4) for end in ends], len(ids), last + 1 - len(ids))
 
